@@ -1,0 +1,155 @@
+//! Bulk loading: rows go straight to segments, and one small commit then adds those to the stream.
+//!
+//! Until that commit nothing names the files. They are removed if the loader fails or is dropped, and at the
+//! next open if the process is killed.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use arrow::array::RecordBatch;
+
+use crate::commit::{Commit, Load, Operation};
+use crate::error::{Error, Result};
+use crate::files::Area;
+use crate::layout::{self, PART_ROWS_MAX, Run};
+use crate::log::Log;
+use crate::segment::Segment;
+use crate::spec::{Shape, StreamSpec};
+
+/// Each encoder holds a segment's rows, and this many outrun any parser.
+const ENCODERS_MAX: usize = 6;
+
+/// How a load ends.
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    /// Names the input, for example by its hash. If the stream has seen it, the load is ignored.
+    pub receipt: Option<String>,
+    /// Replaces the stream, whatever it held and whichever receipts it knew.
+    pub replace: bool,
+}
+
+/// What became of a load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loaded {
+    /// The number of events that were added.
+    pub events: u64,
+    /// Whether the receipt was known, so that none were.
+    pub repeated: bool,
+}
+
+/// Adds any number of rows to a stream, all or nothing, in bounded memory. Made by [`Log::loader`].
+#[must_use = "a load changes nothing until it is committed"]
+pub struct Loader {
+    log: Log,
+    stream: String,
+    shape: Arc<Shape>,
+    /// The positions so far. They are final unless the stream changes during the load, or is replaced by it.
+    positions: Range<u64>,
+    run: Run,
+    encoders: VecDeque<JoinHandle<Result<Arc<Segment>>>>,
+    segments: Vec<Arc<Segment>>,
+    /// The first failure. It stays, so that a load with a gap cannot be committed.
+    status: Result<()>,
+}
+
+impl Loader {
+    pub(crate) fn new(log: Log, stream: String, spec: StreamSpec) -> Self {
+        let status = log.writer().and_then(|_| spec.validate(&stream));
+        let first = log.snapshot_unsynced().stream(&stream).map_or(0, |stream| stream.next_position());
+        let (run, encoders, segments) = Default::default();
+        Self {
+            log,
+            stream,
+            shape: Shape::new(spec),
+            positions: first..first,
+            run,
+            encoders,
+            segments,
+            status,
+        }
+    }
+
+    /// Adds rows, whose positions follow those pushed before. Blocks while all encoders are busy.
+    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        if self.status.is_ok() {
+            self.status = self.add(&batch);
+        }
+        self.status.clone()
+    }
+
+    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        let segment_rows = self.log.writer()?.options.segment_rows;
+        for slice in layout::slices(batch, PART_ROWS_MAX.min(segment_rows)) {
+            let slice =
+                self.shape.number(&self.shape.spec.conform(&slice, &self.stream)?, self.positions.end)?;
+            self.positions.end += slice.num_rows() as u64;
+            if let Some(full) = self.run.push(slice, segment_rows) {
+                self.encode(full)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn encode(&mut self, mut run: Run) -> Result<()> {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        self.collect(cores.min(ENCODERS_MAX) - 1)?;
+        let (store, stream, shape) =
+            (self.log.writer()?.store.clone(), self.stream.clone(), self.shape.clone());
+        // A thread of its own rather than a pool's, because the caller may itself be blocking that pool.
+        let encoder = thread::Builder::new().name("log-encode".into()).spawn(move || {
+            run.detect_scatter()?;
+            Segment::write(&store, &stream, &shape, run)
+        });
+        self.encoders.push_back(encoder.map_err(Error::internal)?);
+        Ok(())
+    }
+
+    /// Waits until at most `running_max` encoders are left.
+    fn collect(&mut self, running_max: usize) -> Result<()> {
+        while self.encoders.len() > running_max
+            && let Some(encoder) = self.encoders.pop_front()
+        {
+            self.segments.push(encoder.join().map_err(|_| Error::internal("an encoder panicked"))??);
+        }
+        Ok(())
+    }
+
+    /// Makes the rows durable and visible, creating the stream if need be, also when there are none.
+    pub fn commit(mut self, options: LoadOptions) -> Result<Loaded> {
+        self.status.clone()?;
+        if let Some(run) = self.run.take() {
+            self.encode(run)?;
+        }
+        self.collect(0)?;
+        let writer = self.log.writer()?;
+        writer.store.files.sync_names(Area::Segments)?;
+        let mut commit = Commit::new().with(Operation::Load(Load {
+            stream: self.stream.clone(),
+            shape: self.shape.clone(),
+            segments: self.segments.clone(),
+            positions: self.positions.clone(),
+            replace: options.replace,
+        }));
+        if let Some(receipt) = &options.receipt {
+            commit = commit.receipt(&self.stream, receipt);
+        }
+        // No checkpoint may fall between the commit and the adoption of its files.
+        let mut ledger = writer.ledger.lock();
+        let pending = writer.submit(commit)?;
+        if !pending.accepted()?.repeated {
+            ledger.adopt(self.segments.iter().filter_map(|segment| segment.file()));
+        }
+        let repeated = pending.wait()?.repeated;
+        Ok(Loaded { events: if repeated { 0 } else { self.positions.end - self.positions.start }, repeated })
+    }
+}
+
+impl Drop for Loader {
+    /// Waits for the encoders, so that their files are gone before the store can be opened again.
+    fn drop(&mut self) {
+        self.encoders.drain(..).for_each(|encoder| drop(encoder.join()));
+        self.segments.clear();
+    }
+}

@@ -1,0 +1,246 @@
+//! The handle on a store.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::checkpoint::Request;
+use crate::commit::Commit;
+use crate::error::{Error, Result};
+use crate::files::Files;
+use crate::ledger::Ledger;
+use crate::loader::Loader;
+use crate::recovery::{self, Recovered};
+use crate::segment::SegmentStore;
+use crate::snapshot::Snapshot;
+use crate::spec::StreamSpec;
+use crate::writer::{Pending, Writer};
+
+/// Sizes that trade memory against the number of files. They may differ from one open to the next.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The hot tails are flushed after commits of this size. At four times as much, appends wait.
+    pub flush_bytes: usize,
+    /// The most rows that a load or a compaction puts in a segment.
+    pub segment_rows: usize,
+    /// How much a scratch log keeps in memory before it writes segments to a temporary folder.
+    pub scratch_bytes: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { flush_bytes: 28 << 20, segment_rows: 1 << 20, scratch_bytes: 256 << 20 }
+    }
+}
+
+/// How the writer is doing.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Health {
+    /// Why the latest sync failed, if it did. The next commit tries again.
+    pub write_error: Option<Error>,
+    /// Why the latest flush failed, if it did. It is tried again twice a second.
+    pub flush_error: Option<Error>,
+    /// The latest damaged segment that compaction came upon.
+    pub damage: Option<Error>,
+    /// The size of the commits that a restart would replay.
+    pub unflushed_bytes: usize,
+    /// Whether appends wait for a flush, or are refused because it fails.
+    pub is_backlogged: bool,
+    /// The number of group commits since the store was opened.
+    pub syncs: u64,
+    /// How often a failed sync took back commits that [`Log::snapshot_unsynced`] may have shown. Their positions
+    /// are given out again, so whatever was derived from such a snapshot is void when this number rises.
+    pub rollbacks: u64,
+}
+
+/// A store of named streams. Clones share it, and it is closed when the last is dropped.
+#[derive(Clone)]
+pub struct Log(Arc<Access>);
+
+enum Access {
+    Read(watch::Sender<Snapshot>),
+    Write(Running),
+}
+
+struct Running {
+    writer: Arc<Writer>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Log {
+    /// Opens the store in `folder` as its one writer, and recovers it. A new or empty folder becomes a store.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(folder, Options::default())
+    }
+
+    /// As [`Self::open`], with other sizes.
+    pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
+        Ok(Self::start(recovery::open_for_writing(folder.as_ref())?, options))
+    }
+
+    /// Opens the store as it is now, also beside a writer. Open it again to see later commits.
+    pub fn open_read_only(folder: impl AsRef<Path>) -> Result<Self> {
+        let state = recovery::open_for_reading(folder.as_ref())?;
+        Ok(Self(Arc::new(Access::Read(watch::Sender::new(state)))))
+    }
+
+    /// An empty log that keeps nothing: it lives in memory, and spills to a temporary folder.
+    pub fn scratch() -> Self {
+        Self::scratch_with(Options::default())
+    }
+
+    /// As [`Self::scratch`], with other sizes.
+    pub fn scratch_with(options: Options) -> Self {
+        let store = SegmentStore::new(Files::scratch(), options.scratch_bytes);
+        let (state, ledger) = (Snapshot::default(), Ledger::default());
+        Self::start(Recovered { store, state, wal: None, ledger, unflushed_bytes: 0 }, options)
+    }
+
+    fn start(recovered: Recovered, mut options: Options) -> Self {
+        options.flush_bytes = options.flush_bytes.max(1);
+        options.segment_rows = options.segment_rows.clamp(1, 1 << 26);
+        let writer = Arc::new(Writer::new(recovered, options));
+        let threads = [Writer::run_syncs, Writer::run_checkpoints].map(|run| {
+            let writer = writer.clone();
+            thread::spawn(move || run(&writer))
+        });
+        Self(Arc::new(Access::Write(Running { writer, threads: Mutex::new(threads.into()) })))
+    }
+
+    pub(crate) fn writer(&self) -> Result<&Writer> {
+        match &*self.0 {
+            Access::Read(_) => Err(Error::ReadOnly),
+            Access::Write(running) => Ok(&running.writer),
+        }
+    }
+
+    fn synced(&self) -> &watch::Sender<Snapshot> {
+        match &*self.0 {
+            Access::Read(state) => state,
+            Access::Write(running) => &running.writer.synced,
+        }
+    }
+
+    /// The store with every commit that is synced.
+    pub fn snapshot(&self) -> Snapshot {
+        self.synced().borrow().clone()
+    }
+
+    /// The store with every commit that is accepted. A crash or a failed sync may take the latest back; see
+    /// [`Health::rollbacks`].
+    pub fn snapshot_unsynced(&self) -> Snapshot {
+        self.writer().map_or_else(|_| self.snapshot(), |writer| writer.queue.lock().head.clone())
+    }
+
+    /// Follows [`Self::snapshot`]. Clone what it holds rather than keep it borrowed, which would stall syncs.
+    pub fn watch(&self) -> watch::Receiver<Snapshot> {
+        self.synced().subscribe()
+    }
+
+    /// Signals that [`Self::snapshot_unsynced`] may have other content.
+    pub fn watch_unsynced(&self) -> Result<watch::Receiver<()>> {
+        Ok(self.writer()?.head_changed.subscribe())
+    }
+
+    /// Starts a bulk load into the stream `name`. Errors show at [`Loader::push`] and [`Loader::commit`].
+    pub fn loader(&self, name: impl Into<String>, spec: StreamSpec) -> Loader {
+        Loader::new(self.clone(), name.into(), spec)
+    }
+
+    /// Applies a commit and queues it for the next sync. Commits take effect in the order of these calls.
+    ///
+    /// This blocks while flushing lags far behind. An asynchronous caller awaits [`Self::ready`] first.
+    pub fn append(&self, commit: Commit) -> Pending {
+        self.writer().and_then(|writer| writer.submit(commit)).unwrap_or_else(Pending::refused)
+    }
+
+    /// Waits until [`Self::append`] would not block.
+    pub async fn ready(&self) {
+        if let Ok(writer) = self.writer() {
+            writer.ready().await;
+        }
+    }
+
+    /// Moves every hot tail to segments, and returns when that is durable.
+    pub fn flush(&self) -> Result<()> {
+        self.checkpoint(&Request { flushes_all: true, ..Request::default() })
+    }
+
+    /// Merges all neighbouring segments that fit in one, which the background does only where it pays.
+    pub fn compact(&self) -> Result<()> {
+        self.checkpoint(&Request { compacts_all: true, ..Request::default() })
+    }
+
+    /// Deletes from each named stream the events before the time beside it, atomically, and records that time
+    /// as its horizon. Events that arrive later are stored however old they are. Unknown streams are skipped.
+    pub fn expire<S: Into<String>>(&self, horizons_ms: impl IntoIterator<Item = (S, i64)>) -> Result<()> {
+        let horizons_ms = horizons_ms.into_iter().map(|(stream, time)| (stream.into(), time)).collect();
+        self.checkpoint(&Request { horizons_ms, ..Request::default() })
+    }
+
+    fn checkpoint(&self, request: &Request) -> Result<()> {
+        let writer = self.writer()?;
+        let mut ledger = writer.ledger.lock();
+        if writer.queue.lock().is_closed {
+            return Err(Error::Closed);
+        }
+        writer.checkpoint(&mut ledger, request)
+    }
+
+    /// How the writer is doing. A reader is always well.
+    pub fn health(&self) -> Health {
+        self.writer().map(Writer::health).unwrap_or_default()
+    }
+
+    /// Syncs and flushes everything, refuses further writes through any clone, and gives up the lock.
+    ///
+    /// If the flush fails, nothing is lost: the next open replays the write-ahead log.
+    pub fn close(&self) -> Result<()> {
+        match &*self.0 {
+            Access::Read(_) => Ok(()),
+            Access::Write(running) => running.close(),
+        }
+    }
+}
+
+impl Running {
+    fn close(&self) -> Result<()> {
+        let (writer, mut threads) = (&self.writer, self.threads.lock());
+        if std::mem::replace(&mut writer.queue.lock().is_closed, true) {
+            return Ok(());
+        }
+        writer.sync_due.notify_all();
+        writer.checkpoint_due.notify_all();
+        writer.announce_room();
+        threads.drain(..).for_each(|thread| drop(thread.join()));
+        let (mut ledger, files) = (writer.ledger.lock(), &writer.store.files);
+        let queue = writer.queue.lock();
+        let has_work = queue.unflushed_bytes > 0 || queue.head.streams().any(|each| !each.tail.is_empty());
+        drop(queue);
+        let flushed = if has_work && writer.is_durable {
+            writer.checkpoint(&mut ledger, &Request { flushes_all: true, ..Request::default() })
+        } else {
+            ledger.sweep(files)
+        };
+        flushed.and(ledger.release(files))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!("the log was not flushed, and will be replayed at the next open: {error}");
+        }
+    }
+}
+
+impl fmt::Debug for Log {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Log").field("is_writer", &self.writer().is_ok()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,141 @@
+//! The whole state of a store as one immutable value, and how a commit changes it.
+//!
+//! The writer and recovery both go through [`Snapshot::apply`], so a replay gives the same positions and ids.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::commit::{Appended, Commit, Load, Operation};
+use crate::error::{Error, Result};
+use crate::segment::SegmentFile;
+use crate::spec::{Shape, StreamSpec};
+use crate::stream::{Segments, StreamView};
+
+/// All streams and records at one moment. It is cheap to clone, and stays readable whatever happens later.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub(crate) streams: Arc<BTreeMap<Arc<str>, Arc<StreamView>>>,
+    pub(crate) records: Arc<BTreeMap<Arc<str>, Bytes>>,
+    pub(crate) next_stream_id: u64,
+}
+
+impl Snapshot {
+    /// The stream of exactly this name.
+    pub fn stream(&self, name: &str) -> Option<&Arc<StreamView>> {
+        self.streams.get(name)
+    }
+
+    /// All streams, in order of name.
+    pub fn streams(&self) -> impl ExactSizeIterator<Item = &Arc<StreamView>> + Clone {
+        self.streams.values()
+    }
+
+    /// The value of a record.
+    pub fn record(&self, key: &str) -> Option<&[u8]> {
+        self.records.get(key).map(AsRef::as_ref)
+    }
+
+    /// The records whose keys start with `prefix`, in order of key.
+    pub fn records<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        let from_prefix = self.records.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from_prefix.map(|(key, value)| (&**key, &**value)).take_while(move |(key, _)| key.starts_with(prefix))
+    }
+
+    pub(crate) fn segment_files(&self) -> impl Iterator<Item = &Arc<SegmentFile>> {
+        self.streams().flat_map(|stream| &stream.segments.list).filter_map(|segment| segment.file())
+    }
+
+    pub(crate) fn stream_mut(&mut self, name: &str) -> Option<&mut StreamView> {
+        Arc::make_mut(&mut self.streams).get_mut(name).map(Arc::make_mut)
+    }
+
+    /// Whether the commit's receipt is known. A load that replaces its stream is never a repeat.
+    pub(crate) fn is_repeat(&self, commit: &Commit) -> bool {
+        let replaces = matches!(&commit.operations[..], [Operation::Load(load)] if load.replace);
+        let is_known = |receipt: &crate::commit::Receipt| {
+            self.stream(&receipt.stream).is_some_and(|stream| stream.has_digest(receipt.digest))
+        };
+        !replaces && commit.receipt.as_ref().is_some_and(is_known)
+    }
+
+    /// Refuses a commit that does not fit the streams as they are.
+    pub(crate) fn check(&self, commit: &Commit) -> Result<()> {
+        let mut changed: BTreeMap<&str, Option<&StreamSpec>> = BTreeMap::new();
+        let existing = |name: &str| self.stream(name).map(|stream| stream.spec());
+        for operation in &commit.operations {
+            let (stream, spec) = match operation {
+                Operation::Append { stream, spec, .. } => (stream, spec),
+                Operation::Load(load) if load.replace => {
+                    changed.insert(&load.stream, Some(&load.shape.spec));
+                    continue;
+                }
+                Operation::Load(load) => (&load.stream, &load.shape.spec),
+                Operation::DeleteStream { stream } => {
+                    changed.insert(stream, None);
+                    continue;
+                }
+                Operation::Put { .. } | Operation::Remove { .. } => continue,
+            };
+            let current = changed.entry(stream).or_insert_with(|| existing(stream));
+            current.get_or_insert(spec).admit(spec, stream)?;
+        }
+        match commit.receipt.as_ref().map(|receipt| receipt.stream.as_str()) {
+            Some(name) if changed.get(name).copied().unwrap_or_else(|| existing(name)).is_none() => {
+                Err(Error::Invalid(format!("a receipt names the stream {name:?}, which does not exist")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Applies a commit that has passed [`Self::check`] and is no repeat.
+    pub(crate) fn apply(&mut self, commit: &Commit) -> Result<Appended> {
+        let mut positions = Vec::new();
+        for operation in &commit.operations {
+            match operation {
+                Operation::Append { stream, spec, batch } => {
+                    positions.push(self.stream_or_new(stream, spec).append(batch)?);
+                }
+                Operation::Load(load) => positions.push(self.attach(load)?),
+                Operation::DeleteStream { stream } => {
+                    drop(Arc::make_mut(&mut self.streams).remove(&**stream))
+                }
+                Operation::Put { key, value } => {
+                    Arc::make_mut(&mut self.records).insert(key.as_str().into(), value.clone());
+                }
+                Operation::Remove { key } => drop(Arc::make_mut(&mut self.records).remove(&**key)),
+            }
+        }
+        if let Some(receipt) = &commit.receipt
+            && let Some(stream) = self.stream_mut(&receipt.stream)
+        {
+            let is_load = matches!(commit.operations[..], [Operation::Load(_)]);
+            let receipts = if is_load { &mut stream.load_receipts } else { &mut stream.commit_receipts };
+            receipts.insert(receipt.digest);
+        }
+        Ok(Appended { positions, repeated: false })
+    }
+
+    fn attach(&mut self, load: &Load) -> Result<Range<u64>> {
+        if load.replace {
+            Arc::make_mut(&mut self.streams).remove(&*load.stream);
+        }
+        let stream = self.stream_or_new(&load.stream, &load.shape.spec);
+        let first = stream.next_position;
+        let shift = first.cast_signed() - load.positions.start.cast_signed();
+        let added = load.segments.iter().map(|segment| segment.shifted(shift)).collect::<Result<Vec<_>>>()?;
+        stream.segments = Segments::new(stream.segments.list.iter().cloned().chain(added));
+        stream.next_position += load.positions.end - load.positions.start;
+        Ok(first..stream.next_position)
+    }
+
+    fn stream_or_new(&mut self, name: &str, spec: &StreamSpec) -> &mut StreamView {
+        let stream = Arc::make_mut(&mut self.streams).entry(name.into()).or_insert_with_key(|name| {
+            self.next_stream_id += 1;
+            Arc::new(StreamView::new(name.clone(), self.next_stream_id - 1, Shape::new(spec.clone())))
+        });
+        Arc::make_mut(stream)
+    }
+}

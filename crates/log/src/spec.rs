@@ -1,0 +1,152 @@
+//! What a stream holds, and the check that a batch fits it.
+//!
+//! Whatever passes these checks can be written to a segment, so no acknowledged batch can block a flush.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+use crate::columns;
+use crate::error::{Error, Result};
+
+/// The name of the column of event times, in milliseconds since the epoch.
+pub const TIME: &str = "time";
+/// The name of the `Int64` column that the log adds: each event's number in its stream, from 0.
+pub const POSITION: &str = "position";
+
+const NESTING_MAX: usize = 32;
+
+/// What the rows of a stream mean. The log stores all kinds alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Timestamped RDF quads.
+    Quads,
+    /// A static RDF graph.
+    Graph,
+    /// The results of a continuous query, in which a revision replaces an instant's rows.
+    Results,
+}
+
+/// The shape of a stream, fixed when it is created.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StreamSpec {
+    /// What the rows mean.
+    pub kind: Kind,
+    /// The columns. One is [`TIME`], a timestamp in milliseconds; none is [`POSITION`].
+    pub schema: SchemaRef,
+    /// A `Dictionary(Int32, Utf8)` column without nulls, by which segments are sorted before time.
+    pub cluster_by: Option<String>,
+}
+
+impl StreamSpec {
+    pub(crate) fn validate(&self, stream: &str) -> Result<()> {
+        let refuse = |reason: String| Err(Error::Invalid(format!("stream {stream:?} {reason}")));
+        let type_of = |name: &str| self.schema.fields().find(name).map(|(_, field)| field.data_type());
+        if !matches!(type_of(TIME), Some(DataType::Timestamp(TimeUnit::Millisecond, _))) {
+            return refuse(format!("needs a column {TIME:?} of timestamps in milliseconds"));
+        }
+        if type_of(POSITION).is_some() {
+            return refuse(format!("cannot have a column {POSITION:?}, since the log adds one"));
+        }
+        if let Some(name) = &self.cluster_by
+            && !type_of(name).is_some_and(columns::is_dictionary)
+        {
+            return refuse(format!("is clustered by {name:?}, which must be a dictionary of strings"));
+        }
+        let mut names = foldhash::HashSet::default();
+        for field in self.schema.fields() {
+            let (name, data_type) = (field.name(), field.data_type());
+            if !names.insert(name) {
+                return refuse(format!("has two columns named {name:?}"));
+            }
+            if !columns::is_dictionary(data_type) && !is_storable(data_type, 0) {
+                return refuse(format!("cannot store its column {name:?} of type {data_type}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses to write rows of the shape `other` to a stream of this shape.
+    pub(crate) fn admit(&self, other: &Self, stream: &str) -> Result<()> {
+        let reason = if self.kind != other.kind {
+            format!("is of kind {:?}, not {:?}", self.kind, other.kind)
+        } else if self.schema.fields() != other.schema.fields() {
+            format!("has the columns ({}), not ({})", describe(&self.schema), describe(&other.schema))
+        } else if self.cluster_by != other.cluster_by {
+            format!("is clustered by {:?}, not {:?}", self.cluster_by, other.cluster_by)
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(format!("stream {stream:?} {reason}")))
+    }
+
+    /// Checks `batch` against this shape, and trims dictionaries that are much larger than it.
+    pub(crate) fn conform(&self, batch: &RecordBatch, stream: &str) -> Result<RecordBatch> {
+        let refuse = |reason: String| Error::Invalid(format!("a batch for stream {stream:?} {reason}"));
+        let (ours, theirs) = (self.schema.fields(), batch.schema_ref().fields());
+        if !ours
+            .iter()
+            .map(|f| (f.name(), f.data_type()))
+            .eq(theirs.iter().map(|f| (f.name(), f.data_type())))
+        {
+            let (ours, theirs) = (describe(&self.schema), describe(batch.schema_ref()));
+            return Err(refuse(format!("has the columns ({theirs}), not ({ours})")));
+        }
+        for (field, column) in ours.iter().zip(batch.columns()) {
+            let is_key = field.name() == TIME || Some(field.name()) == self.cluster_by.as_ref();
+            if (is_key || !field.is_nullable()) && column.logical_null_count() > 0 {
+                return Err(refuse(format!("has a null in its column {:?}", field.name())));
+            }
+        }
+        let arrays = batch.columns().iter().map(columns::trim).collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new(self.schema.clone(), arrays)?)
+    }
+}
+
+/// A stream's spec together with the schema of its stored rows, which ends in [`POSITION`].
+#[derive(Debug)]
+pub(crate) struct Shape {
+    pub spec: StreamSpec,
+    pub stored: SchemaRef,
+}
+
+impl Shape {
+    pub fn new(spec: StreamSpec) -> Arc<Self> {
+        let position = Arc::new(Field::new(POSITION, DataType::Int64, false));
+        let fields: Vec<_> = spec.schema.fields().iter().cloned().chain([position]).collect();
+        Arc::new(Self { spec, stored: Arc::new(Schema::new(fields)) })
+    }
+
+    /// Adds the column of positions, counted from `first`, to a batch that conforms.
+    pub fn number(&self, batch: &RecordBatch, first: u64) -> Result<RecordBatch> {
+        let first = first.cast_signed();
+        let positions: Vec<i64> = (first..first + batch.num_rows() as i64).collect();
+        let positions: ArrayRef = Arc::new(Int64Array::from(positions));
+        let arrays = batch.columns().iter().cloned().chain([positions]).collect();
+        Ok(RecordBatch::try_new(self.stored.clone(), arrays)?)
+    }
+}
+
+fn describe(schema: &Schema) -> String {
+    let column = |field: &Arc<Field>| {
+        format!("{} {}{}", field.name(), field.data_type(), if field.is_nullable() { " or null" } else { "" })
+    };
+    schema.fields().iter().map(column).collect::<Vec<_>>().join(", ")
+}
+
+fn is_storable(data_type: &DataType, depth: usize) -> bool {
+    use DataType::*;
+    let nests = |field: &Arc<Field>| depth < NESTING_MAX && is_storable(field.data_type(), depth + 1);
+    match data_type {
+        Boolean | Utf8 | LargeUtf8 | Binary | LargeBinary | Date32 | Timestamp(..) | Duration(_) => true,
+        Decimal128(precision, scale) => {
+            (1..=38).contains(precision) && (0..=*precision as i8).contains(scale)
+        }
+        List(field) | Map(field, _) => nests(field),
+        Struct(fields) => !fields.is_empty() && fields.iter().all(nests),
+        other => other.is_integer() || other.is_floating(),
+    }
+}
