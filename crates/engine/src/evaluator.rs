@@ -1,0 +1,165 @@
+//! `evaluate(plan, instants, snapshot)`: the one way in which rows are computed.
+
+use std::collections::VecDeque;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryPool, UnboundedMemoryPool};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::Result;
+use crate::exec::{Batches, with_scope};
+use crate::instants::{Instants, Span};
+use crate::ordered::run_ahead;
+use crate::physical::{self, SESSION, Width};
+use crate::plan::Plan;
+use crate::scope::{Scope, Streams};
+use crate::slices::Slices;
+
+/// A language may always remember this much, and otherwise twice what it needed when it last began afresh.
+const REMEMBERED_BYTES: usize = 32 << 20;
+
+/// How an [`Evaluator`] uses the machine. None of this changes an answer.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How many cores it may use.
+    pub cores: NonZero<usize>,
+    /// Limits the memory of its tables. An evaluation that needs more fails, and disturbs no other.
+    pub memory: Arc<dyn MemoryPool>,
+    /// Whether evaluations will follow each other over a growing log, so that panes are worth keeping.
+    pub live: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN);
+        Self { cores, memory: Arc::new(UnboundedMemoryPool::default()), live: false }
+    }
+}
+
+/// A plan with its physical forms and their caches. It needs a Tokio runtime.
+pub struct Evaluator {
+    plan: Plan,
+    options: Options,
+    context: TaskContext,
+    /// The physical plans that give one core, or all, to a slice.
+    physical: [Option<Arc<dyn ExecutionPlan>>; 2],
+    /// How much the language remembered after the first slice since it last forgot.
+    needed_bytes: Option<usize>,
+}
+
+impl Evaluator {
+    /// An evaluator with empty caches.
+    pub fn new(plan: Plan, options: Options) -> Self {
+        let runtime = RuntimeEnv {
+            memory_pool: Arc::clone(&options.memory),
+            ..RuntimeEnv::clone(SESSION.runtime_env())
+        };
+        let context = TaskContext::from(&*SESSION).with_runtime(Arc::new(runtime));
+        Self { plan, options, context, physical: [None, None], needed_bytes: None }
+    }
+
+    /// The plan.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Starts to evaluate the plan at `instants` over `streams`. The query's own first instant is at or after
+    /// `since`, which matters to one that compares an instant with the one before.
+    pub fn evaluate(&mut self, instants: Instants, since: i64, streams: Streams) -> Evaluation<'_> {
+        let slices = Slices::new(instants, self.plan.reaches(), &streams, self.options.cores.get());
+        Evaluation {
+            wide: slices.is_deep(),
+            evaluator: self,
+            slices,
+            since,
+            streams,
+            running: VecDeque::new(),
+        }
+    }
+
+    async fn physical(&mut self, wide: bool) -> Result<Arc<dyn ExecutionPlan>> {
+        let cores = self.options.cores.get();
+        let width = Width { changing: if wide { cores } else { 1 }, constant: cores };
+        match &mut self.physical[usize::from(wide)] {
+            Some(plan) => reset_plan_states(Arc::clone(plan)),
+            empty => reset_plan_states(Arc::clone(empty.insert(physical::plan(&self.plan, width).await?))),
+        }
+    }
+
+    fn remembers_too_much(&self) -> bool {
+        self.needed_bytes
+            .is_some_and(|needed| self.plan.language.remembered_bytes() > REMEMBERED_BYTES.max(2 * needed))
+    }
+
+    /// Drops every cache, so that values which no window holds any more cost no memory.
+    fn forget(&mut self) {
+        (self.physical, self.needed_bytes) = ([None, None], None);
+        self.plan.language.forget();
+    }
+}
+
+/// What an [`Evaluation`] has to say next.
+#[derive(Debug)]
+pub enum Progress {
+    /// Some rows. They come in the order of their instants.
+    Rows(RecordBatch),
+    /// All rows of the instants before this time have been given.
+    Until(i64),
+}
+
+/// An evaluation under way. Dropping it cancels it.
+pub struct Evaluation<'a> {
+    evaluator: &'a mut Evaluator,
+    slices: Slices,
+    since: i64,
+    streams: Streams,
+    /// Whether all cores work on one slice at a time, and not each on its own.
+    wide: bool,
+    /// The slices that have been started, each with its end.
+    running: VecDeque<(Batches, i64)>,
+}
+
+impl Evaluation<'_> {
+    /// The next rows or step forward, or `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Progress>> {
+        self.start_slices().await?;
+        let Some((batches, until)) = self.running.front_mut() else { return Ok(None) };
+        while let Some(batch) = batches.try_next().await? {
+            if batch.num_rows() > 0 {
+                return Ok(Some(Progress::Rows(batch)));
+            }
+        }
+        let until = *until;
+        self.running.pop_front();
+        self.evaluator.needed_bytes.get_or_insert_with(|| self.evaluator.plan.language.remembered_bytes());
+        Ok(Some(Progress::Until(until)))
+    }
+
+    async fn start_slices(&mut self) -> Result<()> {
+        let Options { cores, live, .. } = self.evaluator.options;
+        // One slice more than cores, so that none idles while the oldest is read. Kept panes advance in order.
+        let at_once = if self.wide || live { 1 } else { cores.get() + 1 };
+        while self.running.len() < at_once && !self.slices.is_empty() {
+            if self.evaluator.remembers_too_much() {
+                if !self.running.is_empty() {
+                    break;
+                }
+                self.evaluator.forget();
+            }
+            let plan = self.evaluator.physical(self.wide && !live).await?;
+            let Some(instants) = self.slices.next() else { break };
+            let Span { since, until } = instants.span();
+            let previous = instants.within(Span::new(self.since, since)).last();
+            let scope = Scope { streams: self.streams.clone(), instants, previous, live, only: None };
+            let batches = plan.execute(0, with_scope(&self.evaluator.context, Arc::new(scope)))?.boxed();
+            self.running.push_back((if live { batches } else { run_ahead(batches) }, until));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,271 @@
+//! Numbers the distinct keys of an operator, so that everything after works on small integers.
+//!
+//! A key is compared by a 128-bit code: the value itself for a single 128-bit column, and otherwise a hash
+//! under a secret that is random for each process, at which width a collision is not a practical concern.
+//! Nulls are equal to each other.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::concat;
+use arrow::datatypes::{Decimal128Type, FieldRef, Int32Type};
+use arrow::row::{RowConverter, SortField};
+use hashbrown::HashMap;
+use xxhash_rust::xxh3::xxh3_128_with_secret;
+
+use crate::Result;
+use crate::columns::{flat_field, flatten, gather};
+
+/// The number of a key that is not in the table.
+pub(crate) const ABSENT: u32 = u32::MAX;
+
+static SECRET: LazyLock<[u8; 192]> = LazyLock::new(|| {
+    let random = RandomState::new();
+    std::array::from_fn(|index| random.hash_one(index) as u8)
+});
+
+/// The distinct keys seen so far, numbered in order of appearance.
+#[derive(Default)]
+pub(crate) struct KeyTable {
+    numbers: HashMap<[u64; 2], u32, foldhash::fast::RandomState>,
+    dictionary: DictionaryNumbers,
+}
+
+impl KeyTable {
+    pub(crate) fn len(&self) -> usize {
+        self.numbers.len()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.numbers.allocation_size()
+    }
+
+    /// The number of each row's key. New keys are added.
+    pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        let numbers = &mut self.numbers;
+        number_rows(columns, rows, &mut self.dictionary, |code| {
+            let next = numbers.len() as u32;
+            *numbers.entry(halves(code)).or_insert(next)
+        })
+    }
+
+    /// The number of each row's key, or [`ABSENT`].
+    pub(crate) fn find(
+        &self,
+        columns: &[ArrayRef],
+        rows: usize,
+        seen: &mut DictionaryNumbers,
+    ) -> Result<Vec<u32>> {
+        number_rows(columns, rows, seen, |code| self.numbers.get(&halves(code)).copied().unwrap_or(ABSENT))
+    }
+}
+
+/// A [`KeyTable`] that can give its keys back.
+pub(crate) struct Keys {
+    fields: Vec<FieldRef>,
+    table: KeyTable,
+    /// For each column, the values of the keys in order of their numbers, in pieces.
+    pieces: Vec<Vec<ArrayRef>>,
+    pieces_bytes: usize,
+}
+
+impl Keys {
+    pub(crate) fn new(fields: &[FieldRef]) -> Self {
+        let fields: Vec<_> = fields.iter().map(flat_field).collect();
+        let pieces = fields.iter().map(|field| vec![new_empty_array(field.data_type())]).collect();
+        Self { fields, table: KeyTable::default(), pieces, pieces_bytes: 0 }
+    }
+
+    pub(crate) fn fields(&self) -> &[FieldRef] {
+        &self.fields
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.table.bytes() + self.pieces_bytes
+    }
+
+    /// The number of each row's key. New keys are added.
+    pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        let known = self.len();
+        let numbers = self.table.intern(columns, rows)?;
+        if self.len() > known {
+            let mut first_rows = Vec::with_capacity(self.len() - known);
+            for (row, &number) in numbers.iter().enumerate() {
+                if number as usize == known + first_rows.len() {
+                    first_rows.push(row as u32);
+                }
+            }
+            for (pieces, piece) in
+                self.pieces.iter_mut().zip(gather(columns, &UInt32Array::from(first_rows))?)
+            {
+                self.pieces_bytes += piece.get_array_memory_size();
+                pieces.push(piece);
+            }
+        }
+        Ok(numbers)
+    }
+
+    /// The keys as columns, in which a key's row is its number.
+    pub(crate) fn columns(&mut self) -> Result<Vec<ArrayRef>> {
+        let whole = |pieces: &mut Vec<ArrayRef>| {
+            *pieces = vec![concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?];
+            Ok(Arc::clone(&pieces[0]))
+        };
+        self.pieces.iter_mut().map(whole).collect()
+    }
+}
+
+/// The numbers of one dictionary's entries. Successive batches share a dictionary, so that each of its
+/// keys is looked up once.
+#[derive(Default)]
+pub(crate) struct DictionaryNumbers {
+    entries: Option<ArrayRef>,
+    codes: ScalarBuffer<i128>,
+    numbers: Vec<u32>,
+}
+
+impl DictionaryNumbers {
+    const UNKNOWN: u32 = ABSENT - 1;
+
+    fn switch_to(&mut self, entries: &ArrayRef) -> Result<()> {
+        if !self.entries.as_ref().is_some_and(|known| known.to_data().ptr_eq(&entries.to_data())) {
+            let numbers = vec![Self::UNKNOWN; entries.len()];
+            *self = Self { entries: Some(Arc::clone(entries)), codes: column_codes(entries)?, numbers };
+        }
+        Ok(())
+    }
+}
+
+fn number_rows(
+    columns: &[ArrayRef],
+    rows: usize,
+    seen: &mut DictionaryNumbers,
+    mut number_of: impl FnMut(i128) -> u32,
+) -> Result<Vec<u32>> {
+    if columns.is_empty() {
+        return Ok(if rows == 0 { Vec::new() } else { vec![number_of(0); rows] });
+    }
+    if let [column] = columns
+        && let Some(dictionary) = column.as_dictionary_opt::<Int32Type>()
+        && dictionary.null_count() == 0
+    {
+        seen.switch_to(dictionary.values())?;
+        let (numbers, codes) = (&mut seen.numbers[..], &seen.codes[..]);
+        let number = |&entry: &i32| {
+            let number = &mut numbers[entry as usize];
+            if *number == DictionaryNumbers::UNKNOWN {
+                *number = number_of(codes[entry as usize]);
+            }
+            *number
+        };
+        return Ok(dictionary.keys().values().iter().map(number).collect());
+    }
+    // Operators emit the rows of a key together, so the previous row usually has the answer.
+    let mut previous = None;
+    let number = |&code: &i128| match previous {
+        Some((known, number)) if known == code => number,
+        _ => previous.insert((code, number_of(code))).1,
+    };
+    Ok(row_codes(columns)?.iter().map(number).collect())
+}
+
+fn row_codes(columns: &[ArrayRef]) -> Result<ScalarBuffer<i128>> {
+    let secret = &*SECRET;
+    let mut codes = column_codes(&flatten(&columns[0])?)?;
+    for column in &columns[1..] {
+        let mix = |(left, right): (&i128, &i128)| {
+            xxh3_128_with_secret([left.to_le_bytes(), right.to_le_bytes()].as_flattened(), secret) as i128
+        };
+        codes = codes.iter().zip(&column_codes(&flatten(column)?)?).map(mix).collect();
+    }
+    Ok(codes)
+}
+
+fn column_codes(column: &ArrayRef) -> Result<ScalarBuffer<i128>> {
+    let hash = |bytes: &[u8]| xxh3_128_with_secret(bytes, &*SECRET) as i128;
+    Ok(match column.as_primitive_opt::<Decimal128Type>() {
+        Some(wide) if wide.null_count() == 0 => wide.values().clone(),
+        Some(wide) => {
+            let null = hash(b"null");
+            wide.iter().map(|value| value.unwrap_or(null)).collect()
+        }
+        None => {
+            let converter = RowConverter::new(vec![SortField::new(column.data_type().clone())])?;
+            converter
+                .convert_columns(std::slice::from_ref(column))?
+                .iter()
+                .map(|row| hash(row.data()))
+                .collect()
+        }
+    })
+}
+
+/// A code with the alignment of `u64`, which makes a table's entries a quarter smaller.
+fn halves(code: i128) -> [u64; 2] {
+    [code as u64, (code >> 64) as u64]
+}
+
+/// Row numbers, grouped by key.
+pub(crate) struct Groups {
+    /// Where each key's rows begin in `rows`, and where the last key's end.
+    starts: Vec<u32>,
+    rows: Vec<u32>,
+}
+
+impl Groups {
+    /// Groups `(row, key)` pairs by key, and puts each group in the order of `rank`, which is cheapest when the
+    /// rows already come that way.
+    pub(crate) fn new<R: Ord>(
+        pairs: impl Iterator<Item = (u32, u32)> + Clone,
+        keys: usize,
+        rank: impl Fn(u32) -> R,
+    ) -> Self {
+        let mut starts = vec![0_u32; keys + 2];
+        pairs.clone().for_each(|(_, key)| starts[key as usize + 2] += 1);
+        for key in 2..starts.len() {
+            starts[key] += starts[key - 1];
+        }
+        let mut rows = vec![0; starts[keys + 1] as usize];
+        pairs.for_each(|(row, key)| {
+            let next = &mut starts[key as usize + 1];
+            rows[*next as usize] = row;
+            *next += 1;
+        });
+        starts.pop();
+        for bounds in starts.windows(2) {
+            rows[bounds[0] as usize..bounds[1] as usize].sort_by_key(|&row| rank(row));
+        }
+        Self { starts, rows }
+    }
+
+    /// Where the rows of `key` lie in [`Self::rows`].
+    #[inline]
+    pub(crate) fn range(&self, key: u32) -> std::ops::Range<usize> {
+        self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize
+    }
+
+    /// The rows of one key.
+    pub(crate) fn of(&self, key: u32) -> &[u32] {
+        &self.rows[self.range(key)]
+    }
+
+    /// All rows, key by key.
+    pub(crate) fn rows(&self) -> &[u32] {
+        &self.rows
+    }
+
+    pub(crate) fn into_rows(self) -> Vec<u32> {
+        self.rows
+    }
+}
+
+/// The `(row, key)` pairs of a list of keys.
+pub(crate) fn pairs(keys: &[u32]) -> impl Iterator<Item = (u32, u32)> + Clone {
+    keys.iter().enumerate().map(|(row, &key)| (row as u32, key))
+}

@@ -1,0 +1,35 @@
+//! What a query language gives the engine.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::ScalarUDF;
+
+use crate::Result;
+use crate::panes::AggregateFunction;
+use crate::part::Source;
+
+/// Turns the descriptions in a plan into code.
+///
+/// A plan names its sources and functions by texts that only their language understands. That keeps it plain
+/// data, which can be printed, compared and sent to another process.
+pub trait Language: Debug + Send + Sync {
+    /// The reader that a [`Scan`](crate::Scan) describes.
+    fn source(&self, description: &str) -> Result<Arc<dyn Source>>;
+
+    /// The rows of a table that is written out in the query.
+    fn table(&self, description: &str) -> Result<RecordBatch>;
+
+    /// The aggregate that a [`Call`](crate::Call) describes.
+    fn aggregate(&self, description: &str) -> Result<Arc<dyn AggregateFunction>>;
+
+    /// The scalar function of this name.
+    fn scalar(&self, name: &str) -> Result<Arc<ScalarUDF>>;
+
+    /// The size of what the language has remembered about the values in flight.
+    fn remembered_bytes(&self) -> usize;
+
+    /// Drops it. The engine calls this only when no row and no cache holds such a value.
+    fn forget(&self);
+}

@@ -1,0 +1,52 @@
+//! The one evaluator of Bifrons: a plan, some instants and a snapshot of the log go in, rows come out.
+//!
+//! # Spans
+//!
+//! Every row of a [`Relation`] carries the [`Span`] of instants at which it holds. An event holds for
+//! as long as its [`Window`] contains it, and static data holds always. A join intersects spans, an
+//! aggregate cuts them into stretches over which its value is constant, and only the last operator
+//! repeats a row for each of its instants. So the cost of a query follows its events and results, and
+//! not the number of windows that contain an event.
+//!
+//! # Invariants
+//!
+//! - An operator's rows are right at the instants of its scope. Outside them they mean nothing.
+//! - Time is an input. Nothing here reads a clock or the network, or knows a query language: a front end
+//!   supplies its sources and functions through [`Language`].
+//! - Whatever an [`Evaluator`] keeps between evaluations is a cache, and dropping it changes no answer.
+
+mod codec;
+mod columns;
+mod describe;
+mod evaluator;
+mod exec;
+mod instants;
+mod keys;
+mod language;
+mod node;
+mod operators;
+mod ordered;
+mod panes;
+mod part;
+mod physical;
+mod plan;
+mod reach;
+mod relation;
+mod scope;
+mod slices;
+mod window;
+
+pub use datafusion::common::{DataFusionError as Error, Result};
+
+pub use crate::columns::{INSTANT, flatten};
+pub use crate::evaluator::{Evaluation, Evaluator, Options, Progress};
+pub use crate::instants::{Grid, Instants, Span};
+pub use crate::language::Language;
+pub use crate::node::{Call, Change, JoinKind, Limit, Order, Scan};
+pub use crate::panes::{AggregateFunction, Fold, Panes, Sweep};
+pub use crate::part::{PartReader, Selection, Source};
+pub use crate::plan::{Plan, Schedule};
+pub use crate::reach::Reach;
+pub use crate::relation::{Relation, column};
+pub use crate::scope::{Events, Streams};
+pub use crate::window::{Sliding, Window};

@@ -1,0 +1,116 @@
+//! The last step of a plan: each row once for each instant of its span, in the order of the instants.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, TimestampMillisecondArray};
+use arrow::datatypes::SchemaRef;
+use futures::StreamExt;
+
+use super::generate;
+use super::limit::sorted;
+use crate::Result;
+use crate::columns::{BATCH_ROWS, Spans, gather, pick};
+use crate::exec::{Batches, Held, Operator, Run};
+use crate::instants::Instants;
+use crate::node::Order;
+use crate::ordered::in_order;
+
+pub(crate) struct Expand {
+    pub(crate) order: Vec<Order>,
+    /// The input's columns that are passed on.
+    pub(crate) output: Vec<usize>,
+}
+
+impl Operator for Expand {
+    /// The sorted input, unless it can stream through: for one instant, in no order.
+    type Shared = Option<Arc<Held>>;
+
+    async fn prepare(&self, run: &Run) -> Result<Arc<Self::Shared>> {
+        if self.order.is_empty() && run.scope.instants.first() == run.scope.instants.last() {
+            return Ok(Arc::new(None));
+        }
+        let rows = sorted(&run.collect(0).await?.rows, &self.order, None)?;
+        Ok(Arc::new(Some(run.hold(rows)?)))
+    }
+
+    fn stream(self: Arc<Self>, held: Arc<Self::Shared>, run: Run, _: usize) -> Result<Batches> {
+        if let Some(held) = Option::clone(&held) {
+            let mut walk = Walk::new(held, run.scope.instants.clone());
+            return Ok(generate(move || {
+                let (rows, times) = walk.next_rows();
+                (!rows.is_empty()).then(|| self.batch(&run.schema, &walk.held.rows, rows, times)).transpose()
+            }));
+        }
+        let Some(time) = run.scope.instants.first() else { return Ok(futures::stream::empty().boxed()) };
+        let batches = in_order(run.inputs(0)?).map(move |batch| {
+            let batch = batch?;
+            let holding = (0..).zip(Spans::of(&batch).iter()).filter(|(_, span)| span.contains(time));
+            let rows: Vec<_> = holding.map(|(row, _)| row).collect();
+            let times = vec![time; rows.len()];
+            self.batch(&run.schema, &batch, rows, times)
+        });
+        Ok(batches.boxed())
+    }
+}
+
+impl Expand {
+    fn batch(
+        &self,
+        schema: &SchemaRef,
+        input: &RecordBatch,
+        rows: Vec<u32>,
+        times: Vec<i64>,
+    ) -> Result<RecordBatch> {
+        let mut columns =
+            vec![Arc::new(TimestampMillisecondArray::from(times).with_timezone("UTC")) as ArrayRef];
+        columns.extend(gather(&pick(input, &self.output), &rows.into())?);
+        Ok(RecordBatch::try_new(Arc::clone(schema), columns)?)
+    }
+}
+
+/// Goes through the instants at which any row holds.
+struct Walk {
+    held: Arc<Held>,
+    instants: Instants,
+    /// The rows that have yet to enter, with their starts, latest first.
+    waiting: Vec<(i64, u32)>,
+    /// The rows that hold at `time`, in order, and how many of them have gone out.
+    present: Vec<u32>,
+    sent: usize,
+    time: i64,
+}
+
+impl Walk {
+    fn new(held: Arc<Held>, instants: Instants) -> Self {
+        let starts = (0..).zip(Spans::of(&held.rows).iter()).map(|(row, span)| (span.since, row));
+        let mut waiting: Vec<_> = starts.collect();
+        waiting.sort_by_key(|&(since, _)| since);
+        waiting.reverse();
+        Self { held, instants, waiting, present: Vec::new(), sent: 0, time: i64::MIN }
+    }
+
+    /// The rows of the next batch and their instants. There are none at the end.
+    fn next_rows(&mut self) -> (Vec<u32>, Vec<i64>) {
+        let (mut rows, mut times) = (Vec::new(), Vec::new());
+        while rows.len() < BATCH_ROWS && (self.sent < self.present.len() || self.advance().is_some()) {
+            let count = (self.present.len() - self.sent).min(BATCH_ROWS - rows.len());
+            rows.extend_from_slice(&self.present[self.sent..self.sent + count]);
+            times.resize(rows.len(), self.time);
+            self.sent += count;
+        }
+        (rows, times)
+    }
+
+    fn advance(&mut self) -> Option<()> {
+        let earliest = if self.present.is_empty() { self.waiting.last()?.0 } else { i64::MIN };
+        let time = self.instants.at_or_after(earliest.max(self.time.saturating_add(1)))?;
+        while let Some((_, row)) = self.waiting.pop_if(|(since, _)| *since <= time) {
+            self.present.push(row);
+        }
+        let spans = Spans::of(&self.held.rows);
+        self.present.retain(|&row| spans.get(row as usize).until > time);
+        self.present.sort();
+        (self.time, self.sent) = (time, 0);
+        Some(())
+    }
+}

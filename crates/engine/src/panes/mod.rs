@@ -1,0 +1,156 @@
+//! The state of the window operator: one partial aggregate for each key and pane.
+//!
+//! A pane is the rows of one key that have the same span. For events, the spans are cut at the real edges of
+//! their window, whatever its range and step. A row is added to one pane, and a [`Sweep`] then combines panes
+//! into results at a constant cost each. States are only ever merged, never subtracted, so a spike or a NaN
+//! leaves no trace once it is out of the window.
+
+mod fold;
+mod sweep;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
+use hashbrown::HashMap;
+
+use self::fold::States;
+pub use self::fold::{AggregateFunction, Fold};
+pub use self::sweep::Sweep;
+use crate::Result;
+use crate::columns::{SpanColumns, Spans, gather, schema_of};
+use crate::instants::Span;
+use crate::keys::Keys;
+
+/// Partial aggregates by key and span.
+pub struct Panes {
+    functions: Vec<Arc<dyn AggregateFunction>>,
+    keys: Keys,
+    /// The key of each pane.
+    owners: Vec<u32>,
+    /// The span of each pane.
+    spans: Vec<Span>,
+    /// The latest pane of each key, which is where rows in time order go.
+    newest: Vec<(Span, u32)>,
+    /// The panes of rows that came after a later one. These may repeat a pane, which does no harm.
+    late: HashMap<(u32, Span), u32>,
+    states: Vec<Box<dyn States>>,
+}
+
+impl Panes {
+    /// No panes yet, for keys with these fields.
+    pub fn new(keys: &[FieldRef], functions: &[Arc<dyn AggregateFunction>]) -> Self {
+        Self {
+            functions: functions.to_vec(),
+            keys: Keys::new(keys),
+            owners: Vec::new(),
+            spans: Vec::new(),
+            newest: Vec::new(),
+            late: HashMap::new(),
+            states: functions.iter().map(|function| Arc::clone(function).states()).collect(),
+        }
+    }
+
+    /// Adds rows, given by their keys, their spans, and the arguments of each function.
+    pub fn add(
+        &mut self,
+        keys: &[ArrayRef],
+        spans: impl ExactSizeIterator<Item = Span>,
+        arguments: &[Vec<ArrayRef>],
+    ) -> Result<()> {
+        let panes = self.place(keys, spans)?;
+        for (states, arguments) in self.states.iter_mut().zip(arguments) {
+            states.add(&panes, arguments);
+        }
+        Ok(())
+    }
+
+    /// The panes as a batch: the key columns, a binary column for each function's state, and the span.
+    pub fn to_batch(&mut self) -> Result<RecordBatch> {
+        let state = |index| Arc::new(Field::new(format!("$state{index}"), DataType::Binary, false));
+        let schema = schema_of(self.keys.fields().iter().cloned().chain((0..self.states.len()).map(state)));
+        let mut columns = gather(&self.keys.columns()?, &self.owners.clone().into())?;
+        for states in &self.states {
+            columns.push(Arc::new(states.encode()?));
+        }
+        self.spans.iter().copied().collect::<SpanColumns>().with_values(&schema, columns)
+    }
+
+    /// Merges in the panes of [`to_batch`](Self::to_batch).
+    pub fn add_batch(&mut self, batch: &RecordBatch) -> Result<()> {
+        let (keys, encoded) = batch.columns().split_at(self.keys.fields().len());
+        let panes = self.place(keys, Spans::of(batch).iter())?;
+        self.states
+            .iter_mut()
+            .zip(encoded)
+            .try_for_each(|(states, encoded)| states.decode(&panes, encoded.as_binary()))
+    }
+
+    /// Merges in those panes of `other` that hold at or after `since`.
+    pub(crate) fn absorb(&mut self, mut other: Self, since: i64) -> Result<()> {
+        let wanted: Vec<u32> =
+            (0..).zip(&other.spans).filter(|(_, span)| span.until > since).map(|(pane, _)| pane).collect();
+        let owners: UInt32Array = wanted.iter().map(|&pane| other.owners[pane as usize]).collect();
+        let keys = gather(&other.keys.columns()?, &owners)?;
+        let panes = self.place(&keys, wanted.iter().map(|&pane| other.spans[pane as usize]))?;
+        for (states, others) in self.states.iter_mut().zip(&other.states) {
+            states.absorb(&panes, others.as_ref(), &wanted);
+        }
+        Ok(())
+    }
+
+    /// Drops the panes that end by `since`, and their keys, once they are the majority.
+    pub(crate) fn expire(&mut self, since: i64) -> Result<()> {
+        if self.spans.iter().filter(|span| span.until <= since).count() > self.spans.len() / 2 {
+            let empty = Self::new(self.keys.fields(), &self.functions);
+            let old = std::mem::replace(self, empty);
+            self.absorb(old, since)?;
+        }
+        Ok(())
+    }
+
+    /// The aggregates over `within`: for each key, a row for each stretch in which its panes stay the same.
+    pub fn finish(&mut self, within: Span, schema: &SchemaRef) -> Result<RecordBatch> {
+        let (sweep, stretches) = if self.keys.fields().is_empty() {
+            Sweep::with_gaps(&self.owners, &self.spans, within)
+        } else {
+            Sweep::new(&self.owners, self.keys.len(), &self.spans, within)
+        };
+        let mut columns = gather(&self.keys.columns()?, &stretches.keys.into())?;
+        columns.extend(self.states.iter().map(|states| states.finish(&sweep)));
+        stretches.spans.with_values(schema, columns)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        let states: usize = self.states.iter().map(|states| states.bytes()).sum();
+        let panes =
+            size_of_val(&self.spans[..]) + size_of_val(&self.owners[..]) + size_of_val(&self.newest[..]);
+        self.keys.bytes() + self.late.allocation_size() + panes + states
+    }
+
+    /// The pane of each row, which is made if need be.
+    fn place(&mut self, keys: &[ArrayRef], spans: impl ExactSizeIterator<Item = Span>) -> Result<Vec<u32>> {
+        let mut numbers = self.keys.intern(keys, spans.len())?;
+        self.newest.resize(self.keys.len(), (Span::NEVER, u32::MAX));
+        for (number, span) in numbers.iter_mut().zip(spans) {
+            let (newest, pane) = self.newest[*number as usize];
+            *number = if span == newest && pane != u32::MAX { pane } else { self.open(*number, span) };
+        }
+        self.states.iter_mut().for_each(|states| states.grow(self.spans.len()));
+        Ok(numbers)
+    }
+
+    #[inline]
+    fn open(&mut self, key: u32, span: Span) -> u32 {
+        let next = self.spans.len() as u32;
+        let newest = &mut self.newest[key as usize];
+        if span >= newest.0 {
+            *newest = (span, next);
+        } else if let Err(known) = self.late.try_insert((key, span), next) {
+            return *known.entry.get();
+        }
+        self.owners.push(key);
+        self.spans.push(span);
+        next
+    }
+}

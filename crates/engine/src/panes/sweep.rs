@@ -1,0 +1,245 @@
+//! From panes to results: cuts each key's time into stretches in which the same panes hold, and combines those.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use super::Fold;
+use crate::columns::SpanColumns;
+use crate::instants::Span;
+use crate::keys::{Groups, pairs};
+
+/// Which panes make up each stretch. Stretches are numbered key by key, in time order.
+pub struct Sweep {
+    /// The panes, in the order in which they enter.
+    panes: Vec<u32>,
+    /// The stretches in which each of `panes` holds.
+    covers: Vec<Range<u32>>,
+    stretches: usize,
+    /// Whether panes leave in the order in which they enter, as those of plain events do.
+    first_in_first_out: bool,
+}
+
+/// The key and span of each stretch.
+#[derive(Default)]
+pub(crate) struct Stretches {
+    pub(crate) keys: Vec<u32>,
+    pub(crate) spans: SpanColumns,
+}
+
+impl Sweep {
+    /// The stretches of `within` in which a key has any pane.
+    pub(crate) fn new(owners: &[u32], keys: usize, spans: &[Span], within: Span) -> (Self, Stretches) {
+        Self::cut(owners, keys, spans, within, false)
+    }
+
+    /// The stretches of a single key, with those in which it has no pane.
+    pub(crate) fn with_gaps(owners: &[u32], spans: &[Span], within: Span) -> (Self, Stretches) {
+        Self::cut(owners, 1, spans, within, true)
+    }
+
+    fn cut(owners: &[u32], keys: usize, spans: &[Span], within: Span, gaps: bool) -> (Self, Stretches) {
+        let span = |pane: u32| spans[pane as usize].intersect(within);
+        let groups = Groups::new(pairs(owners).filter(|&(pane, _)| !span(pane).is_empty()), keys, |_| ());
+        let ranges: Vec<_> = (0..keys as u32).map(|key| groups.range(key)).collect();
+        let mut panes = groups.into_rows();
+        let mut covers = vec![0..0; panes.len()];
+        let mut out = Stretches {
+            keys: Vec::with_capacity(panes.len()),
+            spans: SpanColumns::with_capacity(panes.len()),
+        };
+        let mut cutter =
+            Cutter { within, gaps, spans: Vec::new(), ends: Vec::new(), first_in_first_out: true };
+        for (key, range) in (0..).zip(ranges) {
+            cutter.load(&mut panes[range.clone()], span);
+            cutter.cut(&mut covers[range], &mut out.spans);
+            out.keys.resize(out.spans.len(), key);
+        }
+        let sweep =
+            Self { panes, covers, stretches: out.keys.len(), first_in_first_out: cutter.first_in_first_out };
+        (sweep, out)
+    }
+
+    /// The number of stretches.
+    pub fn stretches(&self) -> usize {
+        self.stretches
+    }
+
+    /// Merges the states of each stretch's panes, and maps the outcome.
+    pub fn fold<F: Fold, T>(
+        &self,
+        fold: &F,
+        states: &[F::State],
+        mut map: impl FnMut(&F::State) -> T,
+    ) -> Vec<T> {
+        if self.first_in_first_out {
+            self.slide(fold, states, map)
+        } else {
+            self.spread(fold, states).iter().skip(self.stretches).map(&mut map).collect()
+        }
+    }
+
+    /// A queue from two stacks: three merges a stretch, however many panes it has. `front` holds, for the
+    /// older panes, each one merged with all that follow it there, and `back` is the newer ones merged.
+    fn slide<F: Fold, T>(
+        &self,
+        fold: &F,
+        states: &[F::State],
+        mut map: impl FnMut(&F::State) -> T,
+    ) -> Vec<T> {
+        let state = |index: usize| &states[self.panes[index] as usize];
+        let (mut front, mut back) = (Vec::<F::State>::new(), F::State::default());
+        let (mut oldest, mut middle, mut next) = (0, 0, 0);
+        let mut results = Vec::with_capacity(self.stretches);
+        for stretch in 0..self.stretches as u32 {
+            while oldest < next && self.covers[oldest].end <= stretch {
+                oldest += 1;
+            }
+            if oldest > middle {
+                front.clear();
+                let mut merged = F::State::default();
+                for index in (oldest..next).rev() {
+                    fold.merge(&mut merged, state(index));
+                    front.push(merged.clone());
+                }
+                (middle, back) = (next, F::State::default());
+            }
+            while self.covers.get(next).is_some_and(|cover| cover.start <= stretch) {
+                fold.merge(&mut back, state(next));
+                next += 1;
+            }
+            results.push(if oldest == middle {
+                map(&back)
+            } else {
+                let mut whole = front[middle - oldest - 1].clone();
+                fold.merge(&mut whole, &back);
+                map(&whole)
+            });
+        }
+        results
+    }
+
+    /// A segment tree, for panes of any length: each is merged into the nodes that tile it, and then each node
+    /// into its children. The second half of the result has the stretches.
+    fn spread<F: Fold>(&self, fold: &F, states: &[F::State]) -> Vec<F::State> {
+        let mut tree = vec![F::State::default(); 2 * self.stretches];
+        for (&pane, cover) in self.panes.iter().zip(&self.covers) {
+            let (mut low, mut high) =
+                (cover.start as usize + self.stretches, cover.end as usize + self.stretches);
+            while low < high {
+                if low % 2 == 1 {
+                    fold.merge(&mut tree[low], &states[pane as usize]);
+                }
+                if high % 2 == 1 {
+                    fold.merge(&mut tree[high - 1], &states[pane as usize]);
+                }
+                (low, high) = (low.div_ceil(2), high / 2);
+            }
+        }
+        for node in 2..tree.len() {
+            let (above, below) = tree.split_at_mut(node);
+            fold.merge(&mut below[0], &above[node / 2]);
+        }
+        tree
+    }
+
+    /// For aggregates that need every value: maps the sorted values of each stretch.
+    pub fn sorted<V: Clone, T>(
+        &self,
+        states: &[Vec<V>],
+        compare: impl Fn(&V, &V) -> Ordering,
+        mut map: impl FnMut(&[V]) -> T,
+    ) -> Vec<T> {
+        /// Up to this many changes, moving the rest along for each is cheaper than one pass over all.
+        const FEW: usize = 16;
+        let (mut held, mut changed) = (Vec::<V>::new(), Vec::<V>::new());
+        let mut results = Vec::with_capacity(self.stretches);
+        self.walk(|entered, left| {
+            let values = |panes: &[u32], changed: &mut Vec<V>| {
+                changed.clear();
+                panes.iter().for_each(|&pane| changed.extend_from_slice(&states[pane as usize]));
+            };
+            let place = |held: &[V], value: &V| held.partition_point(|other| compare(other, value).is_lt());
+            values(left, &mut changed);
+            if changed.len() == held.len() {
+                held.clear();
+            } else if changed.len() <= FEW {
+                changed.iter().for_each(|value| drop(held.remove(place(&held, value))));
+            } else {
+                changed.sort_unstable_by(&compare);
+                let mut leaving = changed.iter().peekable();
+                held.retain(|value| leaving.next_if(|other| compare(other, value).is_eq()).is_none());
+            }
+            values(entered, &mut changed);
+            if changed.len() <= FEW {
+                changed.drain(..).for_each(|value| held.insert(place(&held, &value), value));
+            } else {
+                changed.sort_unstable_by(&compare);
+                held.append(&mut changed);
+                held.sort_by(&compare);
+            }
+            results.push(map(&held));
+        });
+        results
+    }
+
+    /// Visits each stretch with the panes that have entered and left since the one before.
+    pub(crate) fn walk(&self, mut visit: impl FnMut(&[u32], &[u32])) {
+        let ends = self.panes.iter().zip(&self.covers).map(|(&pane, cover)| (pane, cover.end));
+        let leaving = Groups::new(ends, self.stretches + 1, |_| ());
+        let mut next = 0;
+        for stretch in 0..self.stretches as u32 {
+            let entering = self.covers[next..].iter().take_while(|cover| cover.start == stretch).count();
+            visit(&self.panes[next..next + entering], leaving.of(stretch));
+            next += entering;
+        }
+    }
+}
+
+/// Cuts the time of one key after another.
+struct Cutter {
+    within: Span,
+    gaps: bool,
+    /// The spans of the key's panes, sorted.
+    spans: Vec<Span>,
+    /// When each of them ends, with its index, sorted.
+    ends: Vec<(i64, u32)>,
+    first_in_first_out: bool,
+}
+
+impl Cutter {
+    fn load(&mut self, panes: &mut [u32], span: impl Fn(u32) -> Span) {
+        self.spans.clear();
+        self.spans.extend(panes.iter().map(|&pane| span(pane)));
+        if !self.spans.is_sorted() {
+            panes.sort_by_key(|&pane| span(pane));
+            self.spans.sort();
+        }
+        self.ends.clear();
+        self.ends.extend(self.spans.iter().enumerate().map(|(index, span)| (span.until, index as u32)));
+        if !self.spans.is_sorted_by_key(|span| span.until) {
+            self.first_in_first_out = false;
+            self.ends.sort_unstable();
+        }
+    }
+
+    fn cut(&self, covers: &mut [Range<u32>], stretches: &mut SpanColumns) {
+        let (mut entered, mut left, mut time) = (0, 0, self.within.since);
+        while time < self.within.until {
+            let stretch = stretches.len() as u32;
+            while self.spans.get(entered).is_some_and(|span| span.since == time) {
+                covers[entered].start = stretch;
+                entered += 1;
+            }
+            let next_entry = self.spans.get(entered).map_or(self.within.until, |span| span.since);
+            let until = self.ends.get(left).map_or(next_entry, |end| end.0.min(next_entry));
+            if entered > left || self.gaps {
+                stretches.push(Span::new(time, until));
+            }
+            while let Some(&(_, index)) = self.ends.get(left).filter(|end| end.0 == until) {
+                covers[index as usize].end = stretch + 1;
+                left += 1;
+            }
+            time = until;
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Reading one part of the log: the rows wanted from it, and a cache of its decoded columns.
+
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::take;
+use arrow::datatypes::{Int64Type, TimestampMillisecondType};
+use bifrons_log::Part;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+
+use crate::instants::Span;
+use crate::scope::Events;
+use crate::{Error, Result};
+
+/// Turns stored events into the rows that a language works on.
+pub trait Source: Debug + Send + Sync {
+    /// Drops the events that do not match from `rows`, and returns the columns of those that remain.
+    fn read(&self, part: &PartReader<'_>, rows: &mut Selection) -> Result<Vec<ArrayRef>>;
+}
+
+/// Some rows of a part, in order.
+#[derive(Clone, Debug)]
+pub enum Selection {
+    /// Consecutive rows.
+    Range(Range<usize>),
+    /// Any rows.
+    Rows(UInt32Array),
+}
+
+impl Selection {
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Range(range) => range.len(),
+            Self::Rows(rows) => rows.len(),
+        }
+    }
+
+    /// Whether there is no row.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Keeps the rows for which `wanted`, given the row's number in the part, is true.
+    pub fn retain(&mut self, mut wanted: impl FnMut(usize) -> bool) {
+        // Writing every row and advancing only past the wanted ones has no branch to mispredict.
+        let (mut kept, mut count) = (vec![0; self.len()], 0);
+        let mut offer = |row: u32| {
+            kept[count] = row;
+            count += usize::from(wanted(row as usize));
+        };
+        match self {
+            Self::Range(range) => range.clone().for_each(|row| offer(row as u32)),
+            Self::Rows(rows) => rows.values().iter().for_each(|&row| offer(row)),
+        }
+        if count < self.len() {
+            kept.truncate(count);
+            *self = Self::Rows(kept.into());
+        }
+    }
+
+    /// These rows of a whole column of the part.
+    pub fn of(&self, column: &dyn Array) -> Result<ArrayRef> {
+        Ok(match self {
+            Self::Range(range) => column.slice(range.start, range.len()),
+            Self::Rows(rows) => take(column, rows, None)?,
+        })
+    }
+}
+
+/// Decoded columns are shared by the windows of a query, by neighbouring slices and by all live queries.
+const CACHE_BYTES: u64 = 256 << 20;
+
+#[derive(Clone)]
+struct ColumnBytes;
+
+impl Weighter<ColumnKey, ArrayRef> for ColumnBytes {
+    fn weight(&self, _: &ColumnKey, column: &ArrayRef) -> u64 {
+        const ENTRY_BYTES: usize = 256;
+        (column.get_array_memory_size() + ENTRY_BYTES) as u64
+    }
+}
+
+/// A part's id, a column's name, and what was made of the column.
+type ColumnKey = (u64, &'static str, &'static str);
+
+static COLUMNS: LazyLock<Cache<ColumnKey, ArrayRef, ColumnBytes>> = LazyLock::new(|| {
+    // Few shards, since a column must fit into one.
+    let options =
+        OptionsBuilder::new().shards(4).estimated_items_capacity(4096).weight_capacity(CACHE_BYTES).build();
+    let options = options.expect("the options are constants that the cache accepts");
+    Cache::with_options(options, ColumnBytes, Default::default(), DefaultLifecycle::default())
+});
+
+/// A part, with its columns behind the cache.
+pub struct PartReader<'a> {
+    part: &'a Part,
+    /// Whether to add to the cache. A scan that is too long for it would only flush it.
+    caching: bool,
+}
+
+impl<'a> PartReader<'a> {
+    pub(crate) fn new(part: &'a Part, caching: bool) -> Self {
+        Self { part, caching }
+    }
+
+    /// The part, for its statistics.
+    pub fn part(&self) -> &Part {
+        self.part
+    }
+
+    /// A whole column as it is stored.
+    pub fn column(&self, name: &'static str) -> Result<ArrayRef> {
+        self.derived(name, "", || self.column_once(name))
+    }
+
+    /// A whole column that is needed only to derive another.
+    pub fn column_once(&self, name: &str) -> Result<ArrayRef> {
+        self.part.read(name).map_err(|error| Error::External(Box::new(error)))
+    }
+
+    /// What `make` derives from the column `name`, known to the cache as `form`.
+    pub fn derived(
+        &self,
+        name: &'static str,
+        form: &'static str,
+        make: impl FnOnce() -> Result<ArrayRef>,
+    ) -> Result<ArrayRef> {
+        let key = (self.part.id(), name, form);
+        if self.caching {
+            COLUMNS.get_or_insert_with(&key, make)
+        } else {
+            COLUMNS.get(&key).map_or_else(make, Ok)
+        }
+    }
+
+    /// The event time of every row.
+    pub fn times(&self) -> Result<ScalarBuffer<i64>> {
+        Ok(self.column("time")?.as_primitive::<TimestampMillisecondType>().values().clone())
+    }
+
+    /// From the earliest to the latest event time.
+    pub(crate) fn time_span(&self) -> Span {
+        let (first, last) = self.part.time_span();
+        Span::through(first, last)
+    }
+
+    /// The rows that are among `events`. No column is read where the statistics decide.
+    pub(crate) fn select(&self, events: Events) -> Result<Selection> {
+        let mut rows = Selection::Range(0..self.part.rows());
+        if self.time_span().intersect(events.times) != self.time_span() {
+            let times = self.times()?;
+            if self.part.is_sorted_by_time() {
+                let row_at = |time| times.partition_point(|&other| other < time);
+                rows = Selection::Range(row_at(events.times.since)..row_at(events.times.until));
+            } else {
+                rows.retain(|row| events.times.contains(times[row]));
+            }
+        }
+        if self.part.position_span().0 < events.from_position {
+            let positions = self.column("position")?;
+            let positions = positions.as_primitive::<Int64Type>().values();
+            rows.retain(|row| positions[row] as u64 >= events.from_position);
+        }
+        Ok(rows)
+    }
+}

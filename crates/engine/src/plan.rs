@@ -1,0 +1,134 @@
+//! A whole query: what it computes and when.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::LogicalPlan;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::instants::{Grid, Instants, Span};
+use crate::language::Language;
+use crate::node::{Node, Step};
+use crate::part::PartReader;
+use crate::reach::{Reach, is_constant};
+use crate::relation::Relation;
+use crate::scope::{Events, Streams};
+use crate::window::Sliding;
+
+/// When a query is evaluated.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Schedule {
+    /// The query runs at every point of any of these. With none, it runs once.
+    pub grids: Vec<Grid>,
+    /// The windows, with their streams, whose events decide the first and the last instant.
+    pub drivers: Vec<(String, Sliding)>,
+}
+
+impl Schedule {
+    /// The instants within `span`.
+    pub fn instants(&self, span: Span) -> Instants {
+        Instants::new(self.grids.clone(), span)
+    }
+
+    /// From the first to the last instant at which a driving window holds an event, if one ever does.
+    pub fn extent(&self, streams: &Streams) -> Result<Option<Span>> {
+        let mut extent: Option<Span> = None;
+        for (stream, window) in &self.drivers {
+            if let Some((first, last)) = held_times(streams, stream, *window)? {
+                let own = Span::new(window.holds(first).since, window.holds(last).until);
+                extent =
+                    Some(extent.map_or(own, |other| {
+                        Span::new(own.since.min(other.since), own.until.max(other.until))
+                    }));
+            }
+        }
+        Ok(extent)
+    }
+}
+
+/// The times of the earliest and latest event that a window ever holds.
+fn held_times(streams: &Streams, stream: &str, window: Sliding) -> Result<Option<(i64, i64)>> {
+    let held = |time: &i64| !window.holds(*time).is_empty();
+    let all = streams.get(stream).and_then(|stream| stream.time_span());
+    if all.is_none_or(|(first, last)| held(&first) && held(&last)) {
+        return Ok(all);
+    }
+    // An end lies in a gap between windows. Only the parts that reach beyond the best so far are read.
+    let mut parts = streams.parts(stream, None, Events::within(Span::ALWAYS));
+    let mut extreme = |sign: i64| {
+        let bound = |part: &bifrons_log::Part| {
+            let (first, last) = part.time_span();
+            first.saturating_mul(sign).min(last.saturating_mul(sign))
+        };
+        parts.sort_by_key(bound);
+        let mut best = None;
+        for part in &parts {
+            if best.is_some_and(|best| best <= bound(part)) {
+                break;
+            }
+            let times = PartReader::new(part, true).times()?;
+            best = times
+                .iter()
+                .filter(|time| held(time))
+                .map(|time| time.saturating_mul(sign))
+                .chain(best)
+                .min();
+        }
+        Result::<_>::Ok(best.map(|best| best * sign))
+    };
+    Ok(extreme(1)?.zip(extreme(-1)?))
+}
+
+/// A query, ready to be evaluated at any instants over any snapshot.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(crate) logical: LogicalPlan,
+    pub(crate) language: Arc<dyn Language>,
+    schedule: Schedule,
+    reaches: Vec<Reach>,
+}
+
+impl Plan {
+    /// The plan whose rows are those of `logical`, which begins with [`Relation::expand`].
+    pub fn new(logical: LogicalPlan, schedule: Schedule, language: Arc<dyn Language>) -> Result<Self> {
+        let logical =
+            if schedule.grids.is_empty() { logical } else { logical.transform_up(keep_constants)?.data };
+        Ok(Self { reaches: Reach::all(&logical), logical, language, schedule })
+    }
+
+    /// The schema of the results.
+    pub fn schema(&self) -> &SchemaRef {
+        self.logical.schema().inner()
+    }
+
+    /// When the query is evaluated.
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    /// The events that the query depends on.
+    pub fn reaches(&self) -> &[Reach] {
+        &self.reaches
+    }
+}
+
+/// Keeps the constant inputs of a node that is not constant. A join keeps its right side by itself, as a table.
+fn keep_constants(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let step = |plan: &LogicalPlan| Node::of(plan).map(|node| node.step.clone());
+    if is_constant(&plan) {
+        return Ok(Transformed::no(plan));
+    }
+    let (is_join, mut index) = (matches!(step(&plan), Some(Step::Join { .. })), 0);
+    plan.map_children(|input| {
+        index += 1;
+        if !is_constant(&input)
+            || is_join && index == 2
+            || matches!(step(&input), Some(Step::Keep | Step::Table(_)))
+        {
+            return Ok(Transformed::no(input));
+        }
+        Ok(Transformed::yes(Arc::unwrap_or_clone(Relation(Arc::new(input)).keep()?.0)))
+    })
+}

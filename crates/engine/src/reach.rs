@@ -1,0 +1,114 @@
+//! What a plan reads: from instants to the events that they need, and from events to the instants that they
+//! affect.
+
+use datafusion::logical_expr::LogicalPlan;
+
+use crate::instants::Span;
+use crate::node::{Node, Scan, Step};
+use crate::scope::{Events, Streams};
+use crate::window::Window;
+
+/// The events of one stream that a plan depends on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reach {
+    /// The stream's name.
+    pub stream: String,
+    /// The one value of the stream's cluster column that matters, if there is one.
+    pub cluster: Option<String>,
+    /// Holds, at each instant, every event that the instant's rows depend on.
+    pub window: Window,
+}
+
+impl Reach {
+    /// The reaches of all scans in `plan`, without repeats.
+    pub(crate) fn all(plan: &LogicalPlan) -> Vec<Self> {
+        let mut reaches: Vec<_> = plan.inputs().into_iter().flat_map(Self::all).collect();
+        match Node::of(plan).map(|node| &node.step) {
+            Some(Step::Scan(Scan { stream, cluster, window, .. })) => {
+                reaches.push(Self { stream: stream.clone(), cluster: cluster.clone(), window: *window });
+            }
+            Some(Step::Trail { duration_ms, .. }) => {
+                reaches.iter_mut().for_each(|reach| reach.window = reach.window.trailing(*duration_ms));
+            }
+            Some(Step::Changes(_)) => {
+                for reach in &mut reaches {
+                    if let Window::Sliding(window) = reach.window {
+                        reach.window = reach.window.trailing(window.grid.step_ms());
+                    }
+                }
+            }
+            _ => {}
+        }
+        reaches.sort();
+        reaches.dedup();
+        reaches
+    }
+
+    /// The instants whose rows may change when events of these times arrive. A change within a fixed window
+    /// applies to later instants only, so it revises none.
+    pub fn affects(&self, times: Span) -> Span {
+        match self.window {
+            Window::Sliding(window) => {
+                Span::new(window.holds(times.since).since, window.holds(times.last()).until)
+            }
+            Window::Fixed(_) => Span::NEVER,
+        }
+    }
+}
+
+/// Whether a plan's rows are the same at every instant.
+pub(crate) fn is_constant(plan: &LogicalPlan) -> bool {
+    match Node::of(plan).map(|node| &node.step) {
+        Some(Step::Scan(scan)) => scan.window.is_fixed(),
+        Some(Step::Clock | Step::Trail { .. } | Step::Changes(_) | Step::Expand(_)) => false,
+        _ => plan.inputs().into_iter().all(is_constant),
+    }
+}
+
+/// How far one stream had got: its id, which changes when it is replaced, and its next position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub(crate) id: Option<u64>,
+    pub(crate) position: u64,
+}
+
+impl Mark {
+    pub(crate) fn of(streams: &Streams, name: &str) -> Self {
+        let stream = streams.get(name);
+        Self {
+            id: stream.map(|stream| stream.id()),
+            position: stream.map_or(0, |stream| stream.next_position()),
+        }
+    }
+
+    /// Whether the stream at `self` has all events that it had at `earlier`.
+    pub(crate) fn extends(self, earlier: Self) -> bool {
+        self.id == earlier.id && self.position >= earlier.position
+    }
+}
+
+/// Tells whether the input of something computed from fixed windows is still the same.
+pub(crate) struct Stamp(Vec<(Reach, Mark)>);
+
+impl Stamp {
+    pub(crate) fn new(reaches: &[Reach], streams: &Streams) -> Self {
+        let fixed = reaches.iter().filter(|reach| reach.window.is_fixed());
+        Self(fixed.map(|reach| (reach.clone(), Mark::of(streams, &reach.stream))).collect())
+    }
+
+    /// Whether `streams` hold the same events in those windows. If so, the stamp moves up to them, so that
+    /// no event is examined twice.
+    pub(crate) fn renew(&mut self, streams: &Streams) -> bool {
+        self.0.iter_mut().all(|(reach, mark)| {
+            let now = Mark::of(streams, &reach.stream);
+            let added = Events { times: reach.window.reads(Span::ALWAYS), from_position: mark.position };
+            let same = now == *mark
+                || now.extends(*mark)
+                    && streams.parts(&reach.stream, reach.cluster.as_deref(), added).is_empty();
+            if same {
+                *mark = now;
+            }
+            same
+        })
+    }
+}

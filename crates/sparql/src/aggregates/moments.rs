@@ -1,0 +1,115 @@
+//! Variance, standard deviation and slope, from moments about the mean.
+//!
+//! The moments merge by the formulas of Chan, Golub and LeVeque, which never take the difference of two large
+//! sums. Each variable is measured from its first value, so that a large offset costs no precision either.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use bifrons_engine::{Fold, Sweep};
+use bifrons_term::{Lexicon, Term, column};
+use serde::{Deserialize, Serialize};
+
+use super::{float, statistic};
+
+/// The mean and the sum of squared deviations of one variable.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Moments {
+    count: f64,
+    origin: f64,
+    /// Relative to `origin`.
+    mean: f64,
+    squares: f64,
+}
+
+impl Moments {
+    fn of(value: f64) -> Self {
+        Self { count: 1.0, origin: value, mean: 0.0, squares: 0.0 }
+    }
+
+    /// Returns the distance between the two means, and its weight in a sum of products.
+    #[inline]
+    fn merge(&mut self, other: &Self) -> (f64, f64) {
+        if self.count == 0.0 || other.count == 0.0 {
+            *self = if self.count == 0.0 { *other } else { *self };
+            return (0.0, 0.0);
+        }
+        let distance = (other.origin - self.origin) + (other.mean - self.mean);
+        let share = other.count / (self.count + other.count);
+        let weight = self.count * share;
+        self.squares += other.squares + distance * distance * weight;
+        self.mean += distance * share;
+        self.count += other.count;
+        (distance, weight)
+    }
+}
+
+/// The variance of a sample, or its root.
+#[derive(Debug)]
+pub(super) struct Spread {
+    pub(super) root: bool,
+    pub(super) lexicon: Arc<Lexicon>,
+}
+
+impl Fold for Spread {
+    type State = Moments;
+
+    fn add(&self, states: &mut [Moments], panes: &[u32], arguments: &[ArrayRef]) {
+        for (&pane, &id) in panes.iter().zip(&column::terms(&arguments[0])) {
+            states[pane as usize].merge(&Moments::of(float(id, &self.lexicon)));
+        }
+    }
+
+    #[inline]
+    fn merge(&self, state: &mut Moments, other: &Moments) {
+        state.merge(other);
+    }
+
+    fn finish(&self, states: &[Moments], sweep: &Sweep) -> ArrayRef {
+        column::from_terms(sweep.fold(self, states, |moments| {
+            let variance =
+                if moments.count < 2.0 { f64::NAN } else { moments.squares / (moments.count - 1.0) };
+            statistic(if self.root { variance.sqrt() } else { variance })
+        }))
+    }
+}
+
+/// The least-squares slope of the values, per second of event time.
+#[derive(Debug)]
+pub(super) struct Slope {
+    pub(super) lexicon: Arc<Lexicon>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Line {
+    times_ms: Moments,
+    values: Moments,
+    /// The sum of the products of their deviations.
+    products: f64,
+}
+
+impl Fold for Slope {
+    type State = Line;
+
+    fn add(&self, states: &mut [Line], panes: &[u32], arguments: &[ArrayRef]) {
+        let (values, times) = (column::terms(&arguments[0]), column::terms(&arguments[1]));
+        for ((&pane, &value), &time) in panes.iter().zip(&values).zip(&times) {
+            let times_ms = Moments::of(Term(time).as_date_time_ms().map_or(f64::NAN, |time| time as f64));
+            let point = Line { times_ms, values: Moments::of(float(value, &self.lexicon)), products: 0.0 };
+            self.merge(&mut states[pane as usize], &point);
+        }
+    }
+
+    #[inline]
+    fn merge(&self, line: &mut Line, other: &Line) {
+        let ((run, weight), (rise, _)) =
+            (line.times_ms.merge(&other.times_ms), line.values.merge(&other.values));
+        line.products += other.products + run * rise * weight;
+    }
+
+    fn finish(&self, states: &[Line], sweep: &Sweep) -> ArrayRef {
+        column::from_terms(
+            sweep.fold(self, states, |line| statistic(1000.0 * line.products / line.times_ms.squares)),
+        )
+    }
+}

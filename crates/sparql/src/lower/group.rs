@@ -1,0 +1,286 @@
+//! `GROUP BY` and aggregates.
+//!
+//! Each aggregate has its own readings, and so its own view of the input. Those that agree share one pass,
+//! and the passes are joined on the keys. That is how no aggregate changes another's value.
+
+use bifrons_engine::Call;
+use bifrons_janusql::quantile_of;
+use bifrons_term::TERM_TYPE;
+use oxrdf::Variable;
+use spargebra::algebra::{AggregateExpression, AggregateFunction, Expression, GraphPattern};
+
+use super::context::Context;
+use super::join::Mode;
+use super::solutions::build::{bound, var};
+use super::solutions::{Column, Solutions, field, names};
+use super::{Lowering, Result};
+use crate::aggregates::Aggregate;
+use crate::analysis::{Variables, in_scope, janus_name, used};
+use crate::readings::PatternIds;
+
+/// One aggregate of a group.
+pub(super) struct Wanted<'a> {
+    pub(super) result: Variable,
+    pub(super) function: Aggregate,
+    pub(super) argument: Argument<'a>,
+    pub(super) distinct: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Argument<'a> {
+    /// The `*` of `COUNT(*)`.
+    Solution,
+    Variable(Variable),
+    Expression(&'a Expression),
+}
+
+/// A view of the input.
+#[derive(PartialEq)]
+struct View<'a> {
+    readings: PatternIds,
+    /// Event times that split a triple into several rows, though its pattern is no reading.
+    times: Variables,
+    /// What is made distinct within each group.
+    distinct: Option<Argument<'a>>,
+}
+
+/// The aggregates that share a view, each with its time variable, and the variables that they need.
+struct Pass<'a> {
+    view: View<'a>,
+    aggregates: Vec<(Wanted<'a>, Option<Variable>)>,
+    needed: Variables,
+}
+
+impl<'a> Lowering<'a> {
+    pub(super) fn group(
+        &mut self,
+        input: &'a GraphPattern,
+        keys: &[Variable],
+        aggregates: &'a [(Variable, AggregateExpression)],
+        context: &Context<'a>,
+    ) -> Result<Solutions> {
+        let wanted = aggregates
+            .iter()
+            .map(|(result, aggregate)| self.wanted(result, aggregate))
+            .collect::<Result<_>>()?;
+        self.aggregate(input, &keys.iter().cloned().collect(), wanted, context)
+    }
+
+    fn wanted(&self, result: &Variable, aggregate: &'a AggregateExpression) -> Result<Wanted<'a>> {
+        let result = result.clone();
+        let (name, expression, distinct) = match aggregate {
+            AggregateExpression::FunctionCall { name, expr, distinct } => (name, expr, *distinct),
+            AggregateExpression::CountSolutions { distinct } => {
+                return Ok(Wanted {
+                    result,
+                    function: Aggregate::Count,
+                    argument: Argument::Solution,
+                    distinct: *distinct,
+                });
+            }
+        };
+        let function = match name {
+            AggregateFunction::Count => Aggregate::Count,
+            AggregateFunction::Sum => Aggregate::Sum,
+            AggregateFunction::Avg => Aggregate::Avg,
+            AggregateFunction::Min => Aggregate::Min,
+            AggregateFunction::Max => Aggregate::Max,
+            AggregateFunction::Sample => Aggregate::Sample,
+            AggregateFunction::GroupConcat { separator } => {
+                Aggregate::GroupConcat(separator.clone().unwrap_or(" ".into()))
+            }
+            AggregateFunction::Custom(iri) => match (janus_name(iri), quantile_of(iri)) {
+                (_, Some(fraction)) => Aggregate::Quantile(fraction),
+                (Some("variance"), _) => Aggregate::Variance,
+                (Some("stddev"), _) => Aggregate::Stddev,
+                (Some("slope"), _) => Aggregate::Slope,
+                _ => return Err(self.refuse(Some(iri), format!("there is no aggregate {iri}"), None)),
+            },
+        };
+        let argument = match expression {
+            Expression::Variable(variable) => Argument::Variable(variable.clone()),
+            _ => Argument::Expression(expression),
+        };
+        Ok(Wanted { result, distinct: distinct && function.counts_repeats(), function, argument })
+    }
+
+    /// The aggregates of `input` for each value of `keys`.
+    pub(super) fn aggregate(
+        &mut self,
+        input: &'a GraphPattern,
+        keys: &Variables,
+        mut wanted: Vec<Wanted<'a>>,
+        context: &Context<'a>,
+    ) -> Result<Solutions> {
+        // Under `GRAPH ?g` or `EXISTS`, a case without rows still has its one group. A count shows which those are.
+        let marker = context.cases.as_ref().filter(|_| keys.is_empty()).map(|_| self.names.fresh("rows"));
+        let defaults: Vec<_> =
+            wanted.iter().filter_map(|one| Some((one.result.clone(), one.function.of_nothing()?))).collect();
+        let count = |result: &Variable| Wanted {
+            result: result.clone(),
+            function: Aggregate::Count,
+            argument: Argument::Solution,
+            distinct: false,
+        };
+        wanted.extend(marker.iter().map(count));
+
+        let (all_keys, mut joined) = (context.with_carried(keys), None);
+        for pass in self.passes(input, wanted, context)? {
+            let own = self.pass(input, &all_keys, keys.is_empty(), pass, context)?;
+            joined = Some(match joined {
+                None => own,
+                Some(joined) => self.join_groups(joined, own, &all_keys)?,
+            });
+        }
+        let mut groups = joined.expect("there is always a pass");
+        if let (Some(marker), Some(cases)) = (marker, &context.cases) {
+            let output = groups.variables();
+            groups = self.join(cases.clone(), groups, Mode::Optional, None, &output)?;
+            for (result, default) in defaults {
+                let value = Expression::If(
+                    Box::new(bound(&marker)),
+                    Box::new(var(&result)),
+                    Box::new(default.into()),
+                );
+                groups = self.extend(groups, &result, &value)?;
+            }
+        }
+        Ok(groups)
+    }
+
+    fn passes(
+        &mut self,
+        input: &'a GraphPattern,
+        mut wanted: Vec<Wanted<'a>>,
+        context: &Context<'a>,
+    ) -> Result<Vec<Pass<'a>>> {
+        let (mut passes, readings) = (Vec::<Pass<'a>>::new(), self.readings(input, context));
+        // Those that repeats leave unchanged come last, and can join any pass that has all the values.
+        wanted.sort_by_key(|one| !one.function.counts_repeats());
+        for one in wanted {
+            let (reaching, mut needed) = match &one.argument {
+                Argument::Solution if one.distinct => (None, &in_scope(input) - &self.names.blank),
+                Argument::Solution => (None, Variables::new()),
+                Argument::Variable(variable) => (Some([variable.clone()].into()), [variable.clone()].into()),
+                Argument::Expression(expression) => {
+                    (Some(used(expression)), self.needs(expression, input, context)?)
+                }
+            };
+            let time =
+                if one.function.needs_time() { self.time_of_argument(&one, input, context)? } else { None };
+            needed.extend(time.clone());
+            let readings = match one.function {
+                Aggregate::Count => readings.counted(reaching),
+                _ => readings.of(reaching.unwrap_or_default()),
+            };
+            let split = self.timed.iter().filter(|(pattern, _)| !readings.contains(pattern));
+            let times = split.flat_map(|(_, times)| times & &needed).collect();
+            let view = View { readings, times, distinct: one.distinct.then(|| one.argument.clone()) };
+            let any_will_do = |pass: &Pass<'a>| {
+                !one.function.counts_repeats()
+                    && pass.view.distinct.is_none()
+                    && view.times.is_empty()
+                    && time.is_none()
+            };
+            let found = passes.iter().position(|pass| {
+                pass.view == view && (view.distinct.is_none() || time.is_none()) || any_will_do(pass)
+            });
+            let pass = match found {
+                Some(found) => &mut passes[found],
+                None => passes.push_mut(Pass { view, aggregates: Vec::new(), needed: Variables::new() }),
+            };
+            pass.needed.extend(needed);
+            pass.aggregates.push((one, time));
+        }
+        if passes.is_empty() {
+            let view = View { readings: PatternIds::new(), times: Variables::new(), distinct: None };
+            passes.push(Pass { view, aggregates: Vec::new(), needed: Variables::new() });
+        }
+        Ok(passes)
+    }
+
+    /// The event time of the first variable of an aggregate's argument that has one, through any `BIND`.
+    fn time_of_argument(
+        &mut self,
+        one: &Wanted<'a>,
+        input: &'a GraphPattern,
+        context: &Context<'a>,
+    ) -> Result<Option<Variable>> {
+        let variables = match &one.argument {
+            Argument::Solution => Variables::new(),
+            Argument::Variable(variable) => [variable.clone()].into(),
+            Argument::Expression(expression) => used(expression),
+        };
+        let sources = self.readings(input, context).objects(variables.clone());
+        let time = variables.iter().chain(&sources).find_map(|variable| self.time(variable, input, context));
+        match (time, &one.function, variables.first()) {
+            (None, Aggregate::Slope, Some(variable)) => Err(self.untimed("slope", variable)),
+            (time, ..) => Ok(Some(time.unwrap_or_else(|| self.names.fresh("time")))),
+        }
+    }
+
+    fn pass(
+        &mut self,
+        input: &'a GraphPattern,
+        keys: &Variables,
+        ungrouped: bool,
+        pass: Pass<'a>,
+        context: &Context<'a>,
+    ) -> Result<Solutions> {
+        let context = Context { readings: pass.view.readings, ..context.clone() };
+        let mut solutions = self.lower(input, &context, &(keys | &pass.needed))?;
+        if !ungrouped && let Some(key) = keys.first().filter(|_| !keys.iter().any(|key| solutions.has(key))) {
+            // A key that is never bound still makes the query a grouped one, which has no row for no input.
+            solutions = self.extend(solutions, key, &var(key))?;
+        }
+        let (mut calls, mut kept, mut results) = (Vec::new(), keys.clone(), Vec::new());
+        for (one, time) in pass.aggregates {
+            let argument = match one.argument {
+                Argument::Solution => None,
+                Argument::Variable(variable) => Some(var(&variable)),
+                Argument::Expression(expression) => {
+                    let resolved;
+                    (solutions, resolved) = self.resolve(solutions, expression, &context)?;
+                    Some(resolved)
+                }
+            };
+            let mut arguments = Vec::new();
+            for argument in argument.into_iter().chain(time.as_ref().map(var)) {
+                let variable;
+                (solutions, variable) = self.as_column(solutions, &argument)?;
+                arguments.push(variable);
+            }
+            kept.extend(if arguments.is_empty() {
+                pass.needed.clone()
+            } else {
+                arguments.iter().cloned().collect()
+            });
+            calls.push((
+                Call { function: one.function.to_string(), arguments: names(&arguments) },
+                field(&one.result, TERM_TYPE),
+            ));
+            results.push((one.result, one.function == Aggregate::Count));
+        }
+        if pass.view.distinct.is_some() {
+            solutions = solutions.keep(&kept)?.distinct()?;
+        }
+        solutions.columns.retain(|variable, _| keys.contains(variable));
+        let key_names = names(solutions.columns.keys());
+        solutions.rows =
+            solutions.columns.values().map(|column| column.values).product::<f64>().min(solutions.rows);
+        let values = solutions.rows;
+        solutions
+            .columns
+            .extend(results.into_iter().map(|(result, certain)| (result, Column { certain, values })));
+        solutions.map(|relation| relation.aggregate(key_names, calls))
+    }
+
+    /// Joins two passes over the same groups, of which an unbound key is one.
+    fn join_groups(&mut self, left: Solutions, right: Solutions, keys: &Variables) -> Result<Solutions> {
+        let columns = left.columns.clone();
+        let [left, right] = [left, right].map(|side| keys.iter().fold(side, Solutions::assume_certain));
+        let mut joined = self.join_all(left, right)?;
+        joined.columns.extend(columns);
+        Ok(joined)
+    }
+}

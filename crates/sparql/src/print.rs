@@ -1,0 +1,35 @@
+//! An expression as SPARQL text that parses back to it. `spargebra`'s own form loses the brackets of arithmetic.
+
+use itertools::Itertools;
+use spargebra::algebra::Expression;
+
+pub(crate) fn expression(value: &Expression) -> String {
+    use Expression as E;
+    let infix = |left, operator, right| format!("({} {operator} {})", expression(left), expression(right));
+    let call = |name: &dyn std::fmt::Display, arguments: &mut dyn Iterator<Item = &Expression>| {
+        format!("{name}({})", arguments.map(expression).join(", "))
+    };
+    match value {
+        E::Literal(literal) => crate::lower::spelling(literal.as_ref().into()),
+        E::NamedNode(_) | E::Variable(_) | E::Bound(_) | E::Exists(_) => value.to_string(),
+        E::Or(left, right) => infix(left, "||", right),
+        E::And(left, right) => infix(left, "&&", right),
+        E::Equal(left, right) => infix(left, "=", right),
+        E::Greater(left, right) => infix(left, ">", right),
+        E::GreaterOrEqual(left, right) => infix(left, ">=", right),
+        E::Less(left, right) => infix(left, "<", right),
+        E::LessOrEqual(left, right) => infix(left, "<=", right),
+        E::Add(left, right) => infix(left, "+", right),
+        E::Subtract(left, right) => infix(left, "-", right),
+        E::Multiply(left, right) => infix(left, "*", right),
+        E::Divide(left, right) => infix(left, "/", right),
+        E::UnaryPlus(operand) => format!("(+({}))", expression(operand)),
+        E::UnaryMinus(operand) => format!("(-({}))", expression(operand)),
+        E::Not(operand) => format!("(!{})", expression(operand)),
+        E::In(needle, list) => format!("({} {})", expression(needle), call(&"IN ", &mut list.iter())),
+        E::SameTerm(left, right) => call(&"sameTerm", &mut [&**left, right].into_iter()),
+        E::If(condition, then, otherwise) => call(&"IF", &mut [&**condition, then, otherwise].into_iter()),
+        E::Coalesce(arguments) => call(&"COALESCE", &mut arguments.iter()),
+        E::FunctionCall(function, arguments) => call(function, &mut arguments.iter()),
+    }
+}
