@@ -80,6 +80,10 @@ impl Writer {
             let queue = self.queue.lock();
             (self.synced.borrow().clone(), first_wal, queue.unflushed_bytes - queue.unsynced_bytes)
         };
+        ledger.retire_dropped();
+        if ledger.has_retired() {
+            self.sweep(ledger);
+        }
         let rewrites = self.rewrite(&before, request, &mut ledger.unreadable)?;
         let rewritten = |mut state: Snapshot| {
             rewrites.iter().try_for_each(|rewrite| rewrite.apply(&mut state)).map(|()| state)

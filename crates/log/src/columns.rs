@@ -10,7 +10,7 @@ use arrow::array::{
     UInt32Array,
 };
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Int32Type, Int64Type, SchemaRef, TimestampMillisecondType};
+use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, SchemaRef, TimestampMillisecondType};
 use foldhash::HashMap;
 
 use crate::error::{Error, Result};
@@ -68,7 +68,7 @@ pub(crate) fn concat(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Reco
     if batches.is_empty() {
         return Ok(RecordBatch::new_empty(schema.clone()));
     }
-    let column = |(index, field): (usize, &Arc<arrow::datatypes::Field>)| {
+    let column = |(index, field): (usize, &Arc<Field>)| {
         let arrays: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(index).as_ref()).collect();
         if is_dictionary(field.data_type()) { unite(&arrays) } else { Ok(arrow::compute::concat(&arrays)?) }
     };

@@ -59,7 +59,8 @@ pub(crate) struct Load {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Receipt {
     pub stream: String,
-    pub digest: u128,
+    /// The commit is a repeat if any is known.
+    pub digests: Vec<u128>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -127,7 +128,7 @@ impl Commit {
     ///
     /// The stream must exist or be created by this commit. It remembers [`RECEIPTS_KEPT`](crate::RECEIPTS_KEPT).
     pub fn receipt(mut self, stream: impl Into<String>, receipt: &str) -> Self {
-        self.receipt = Some(Receipt { stream: stream.into(), digest: receipts::digest(receipt) });
+        self.receipt = Some(Receipt { stream: stream.into(), digests: vec![receipts::digest(receipt)] });
         self
     }
 

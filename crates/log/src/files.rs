@@ -169,6 +169,14 @@ impl Files {
         }
     }
 
+    /// The path and the content of a whole file.
+    pub fn get(&self, area: Area, number: u64) -> Result<(PathBuf, Bytes)> {
+        let Reader { mut file, path } = self.reader(area, number)?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).context("read", &path)?;
+        Ok((path, bytes.into()))
+    }
+
     pub fn reader(&self, area: Area, number: u64) -> Result<Reader> {
         let path = self.path(area, number);
         match File::open(&path) {
@@ -203,7 +211,7 @@ impl Files {
 /// An open file, which stays readable if it is removed.
 pub(crate) struct Reader {
     file: File,
-    pub path: PathBuf,
+    path: PathBuf,
 }
 
 impl Reader {
@@ -215,12 +223,6 @@ impl Reader {
             }
             read => read.context("read", &self.path).map(|()| bytes.into()),
         }
-    }
-
-    pub fn read_to_end(&mut self) -> Result<Bytes> {
-        let mut bytes = Vec::new();
-        self.file.read_to_end(&mut bytes).context("read", &self.path)?;
-        Ok(bytes.into())
     }
 }
 

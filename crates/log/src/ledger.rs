@@ -82,6 +82,16 @@ impl Ledger {
         Ok(())
     }
 
+    /// Retires the files of deleted streams and failed loads ahead of the next manifest, for which a full disk
+    /// may have no room without them. The write-ahead log must hold no remains of a failed commit.
+    pub fn retire_dropped(&mut self) {
+        if self.generation == self.published {
+            let generation = self.generation + 1;
+            let dropped = self.named.extract_if(.., |_, file| file.strong_count() == 0);
+            self.retired.extend(dropped.map(|(number, file)| Retired { generation, number, file }));
+        }
+    }
+
     pub fn has_retired(&self) -> bool {
         !self.retired.is_empty()
     }
@@ -94,13 +104,11 @@ impl Ledger {
         for number in files.list(Area::Wal)?.into_iter().filter(|&number| number < self.first_wal) {
             files.discard(Area::Wal, number);
         }
-        let mut older = files.list(Area::Manifests)?;
-        older.retain(|&number| number < self.published);
         let (mut oldest_pinned, mut unpinned) = (u64::MAX, Vec::new());
-        for number in older {
+        for number in files.list(Area::Manifests)? {
             if files.is_pinned(number)? {
                 oldest_pinned = oldest_pinned.min(number);
-            } else {
+            } else if number < self.published {
                 unpinned.push(number);
             }
         }

@@ -10,11 +10,12 @@ use std::thread::{self, JoinHandle};
 
 use arrow::array::RecordBatch;
 
-use crate::commit::{Commit, Load, Operation};
+use crate::commit::{Commit, Load, Operation, Receipt};
 use crate::error::{Error, Result};
 use crate::files::Area;
 use crate::layout::{self, PART_ROWS_MAX, Run};
 use crate::log::Log;
+use crate::receipts;
 use crate::segment::Segment;
 use crate::spec::{Shape, StreamSpec};
 
@@ -24,8 +25,8 @@ const ENCODERS_MAX: usize = 6;
 /// How a load ends.
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
-    /// Names the input, for example by its hash. If the stream has seen it, the load is ignored.
-    pub receipt: Option<String>,
+    /// Names the inputs, for example by their hashes. If the stream has seen any, the whole load is ignored.
+    pub receipts: Vec<String>,
     /// Replaces the stream, whatever it held and whichever receipts it knew.
     pub replace: bool,
 }
@@ -35,7 +36,7 @@ pub struct LoadOptions {
 pub struct Loaded {
     /// The number of events that were added.
     pub events: u64,
-    /// Whether the receipt was known, so that none were.
+    /// Whether a receipt was known, so that none were.
     pub repeated: bool,
 }
 
@@ -132,9 +133,8 @@ impl Loader {
             positions: self.positions.clone(),
             replace: options.replace,
         }));
-        if let Some(receipt) = &options.receipt {
-            commit = commit.receipt(&self.stream, receipt);
-        }
+        let digests = options.receipts.iter().map(|receipt| receipts::digest(receipt)).collect();
+        commit.receipt = Some(Receipt { stream: self.stream.clone(), digests });
         // No checkpoint may fall between the commit and the adoption of its files.
         let mut ledger = writer.ledger.lock();
         let pending = writer.submit(commit)?;

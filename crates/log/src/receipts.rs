@@ -48,3 +48,20 @@ impl Receipts {
         Self { blocks: bytes.as_chunks().0.chunks(BLOCK_RECEIPTS).map(block).collect() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_latest_are_kept_and_the_oldest_go() {
+        let all: Vec<u128> = (0..RECEIPTS_KEPT + 3000).map(|number| digest(&number.to_string())).collect();
+        let mut receipts = Receipts::default();
+        all.iter().for_each(|&digest| receipts.insert(digest));
+        let bytes = receipts.to_bytes();
+        assert!(bytes.len() <= 16 * (RECEIPTS_KEPT + BLOCK_RECEIPTS));
+        let receipts = Receipts::from_bytes(&bytes);
+        assert!(all[3000..].iter().step_by(7).all(|&digest| receipts.contains(digest)));
+        assert!(!receipts.contains(all[0]));
+    }
+}

@@ -1,12 +1,14 @@
 //! Opening a store: the newest manifest, then the write-ahead log behind it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use bytes::Bytes;
 
 use crate::commit::{Commit, Operation};
 use crate::envelope::Cursor;
 use crate::error::{Error, Result};
-use crate::files::{Area, Files, Reader};
+use crate::files::{Area, Files};
 use crate::ledger::Ledger;
 use crate::manifest;
 use crate::segment::{SegmentFile, SegmentStore};
@@ -64,7 +66,7 @@ fn create(files: &Files) -> Result<u64> {
     const FIRST: u64 = 1;
     let mut has_data = !files.list(Area::Segments)?.is_empty();
     for number in files.list(Area::Wal)? {
-        has_data |= number != FIRST || !files.reader(Area::Wal, number)?.read_to_end()?.is_empty();
+        has_data |= number != FIRST || !files.get(Area::Wal, number)?.1.is_empty();
     }
     if has_data {
         return Err(Error::damaged(&files.folder(Area::Manifests), "it holds no manifest"));
@@ -75,11 +77,11 @@ fn create(files: &Files) -> Result<u64> {
     Ok(FIRST)
 }
 
-/// A manifest's state, and the files of the write-ahead log behind it, which are open and so cannot vanish.
+/// A manifest's state, and the files of the write-ahead log behind it, read at once before they can vanish.
 struct Opened {
     state: Snapshot,
     first_wal: u64,
-    wals: Vec<Reader>,
+    wals: Vec<(PathBuf, Bytes)>,
 }
 
 struct Replayed {
@@ -94,10 +96,10 @@ struct Replayed {
 
 impl Opened {
     fn new(store: &Arc<SegmentStore>, generation: u64) -> Result<Self> {
-        let mut reader = store.files.reader(Area::Manifests, generation)?;
-        let (state, first_wal) = manifest::decode(&reader.read_to_end()?, &reader.path, store)?;
+        let (path, bytes) = store.files.get(Area::Manifests, generation)?;
+        let (state, first_wal) = manifest::decode(&bytes, &path, store)?;
         let last_wal = store.files.list(Area::Wal)?.last().map_or(first_wal, |&last| last.max(first_wal));
-        let wals = (first_wal..=last_wal).map(|number| store.files.reader(Area::Wal, number));
+        let wals = (first_wal..=last_wal).map(|number| store.files.get(Area::Wal, number));
         Ok(Self { state, first_wal, wals: wals.collect::<Result<_>>()? })
     }
 
@@ -106,20 +108,19 @@ impl Opened {
         let mut files: Vec<_> = state.segment_files().cloned().collect();
         let last_wal = first_wal + wals.len() as u64 - 1;
         let (mut last_wal_bytes, mut wal_bytes) = (0, 0);
-        for (number, mut reader) in (first_wal..).zip(wals) {
-            last_wal_bytes =
-                wal::replay(&reader.read_to_end()?, &reader.path, number == last_wal, |payload| {
-                    let mut cursor = Cursor(payload);
-                    while !cursor.0.is_empty() {
-                        let commit = Commit::decode(&mut cursor, store)?;
-                        if let [Operation::Load(load)] = &commit.operations[..] {
-                            files.extend(load.segments.iter().filter_map(|segment| segment.file()).cloned());
-                        }
-                        state.check(&commit)?;
-                        state.apply(&commit)?;
+        for (number, (path, bytes)) in (first_wal..).zip(wals) {
+            last_wal_bytes = wal::replay(&bytes, &path, number == last_wal, |payload| {
+                let mut cursor = Cursor(payload);
+                while !cursor.0.is_empty() {
+                    let commit = Commit::decode(&mut cursor, store)?;
+                    if let [Operation::Load(load)] = &commit.operations[..] {
+                        files.extend(load.segments.iter().filter_map(|segment| segment.file()).cloned());
                     }
-                    Ok(())
-                })?;
+                    state.check(&commit)?;
+                    state.apply(&commit)?;
+                }
+                Ok(())
+            })?;
             wal_bytes += last_wal_bytes as usize;
         }
         Ok(Replayed { state, files, first_wal, last_wal, last_wal_bytes, wal_bytes })

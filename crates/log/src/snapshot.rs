@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::commit::{Appended, Commit, Load, Operation};
+use crate::commit::{Appended, Commit, Load, Operation, Receipt};
 use crate::error::{Error, Result};
 use crate::segment::SegmentFile;
 use crate::spec::{Shape, StreamSpec};
@@ -55,8 +55,9 @@ impl Snapshot {
     /// Whether the commit's receipt is known. A load that replaces its stream is never a repeat.
     pub(crate) fn is_repeat(&self, commit: &Commit) -> bool {
         let replaces = matches!(&commit.operations[..], [Operation::Load(load)] if load.replace);
-        let is_known = |receipt: &crate::commit::Receipt| {
-            self.stream(&receipt.stream).is_some_and(|stream| stream.has_digest(receipt.digest))
+        let is_known = |receipt: &Receipt| {
+            let stream = self.stream(&receipt.stream);
+            stream.is_some_and(|stream| receipt.digests.iter().any(|&digest| stream.has_digest(digest)))
         };
         !replaces && commit.receipt.as_ref().is_some_and(is_known)
     }
@@ -113,7 +114,7 @@ impl Snapshot {
         {
             let is_load = matches!(commit.operations[..], [Operation::Load(_)]);
             let receipts = if is_load { &mut stream.load_receipts } else { &mut stream.commit_receipts };
-            receipts.insert(receipt.digest);
+            receipt.digests.iter().for_each(|&digest| receipts.insert(digest));
         }
         Ok(Appended { positions, repeated: false })
     }

@@ -1,0 +1,28 @@
+//! Tests of the log through its public API and its files.
+
+mod commits;
+mod damage;
+mod format;
+mod model;
+mod processes;
+mod reading;
+mod sharing;
+mod support;
+
+use libtest_mimic::Arguments;
+
+fn main() {
+    if processes::run_as_child() {
+        return;
+    }
+    let trials = [
+        commits::trials(),
+        damage::trials(),
+        format::trials(),
+        model::trials(),
+        processes::trials(),
+        reading::trials(),
+        sharing::trials(),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+}
