@@ -1,7 +1,8 @@
 //! `bifrons-bench sidekiq`.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{num::NonZeroUsize, process::ExitCode, thread, time::Duration};
+use std::time::{Duration, Instant};
+use std::{num::NonZeroUsize, process::ExitCode, thread};
 
 use bifrons_load::report::Metadata;
 use bifrons_load::sidekiq::{Benchmark, Event, Mode, ProducerMode, Results, Settings, Steady, Version};
@@ -77,6 +78,9 @@ enum Command {
         /// Make the jobs this old, such as 3h
         #[arg(long, value_name = "TIME", default_value = "0s", value_parser = parse_duration)]
         age: Duration,
+        /// Fill this many megabytes of jobs, instead of --jobs
+        #[arg(long, value_name = "MB", conflicts_with = "jobs", value_parser = range::<u64>(1, 100_000_000))]
+        megabytes: Option<u64>,
     },
 }
 
@@ -187,13 +191,9 @@ impl Arguments {
         self.warn_of_risks(&target, &mode);
         let server_version = target.server_version()?;
         let benchmark = Benchmark { target: &target, settings: &settings, interrupted: &INTERRUPTED };
-        if let Some(Command::Prefill { age }) = self.command {
-            if age.as_secs() > 10 * YEAR_S {
-                return Err(Error::Usage("--age is at most 10 years".into()));
-            }
-            benchmark.prefill(self.jobs, age)?;
-            self.reports.say(format_args!("Pre-filled {} jobs into {target}", text::count(self.jobs)));
-            return Ok(ExitCode::SUCCESS);
+        if let Some(Command::Prefill { age, megabytes }) = self.command {
+            let jobs = megabytes.map_or(self.jobs, |size| (size * 1_000_000).div_ceil(benchmark.job_bytes()));
+            return self.prefill(benchmark, jobs, age);
         }
 
         let tag = self.tag.take().or(server_version.map(|version| format!("redis-{version}")));
@@ -221,6 +221,23 @@ impl Arguments {
         } else {
             ExitCode::FAILURE
         })
+    }
+
+    fn prefill(&self, benchmark: Benchmark, jobs: u64, age: Duration) -> Result<ExitCode> {
+        if age.as_secs() > 10 * YEAR_S {
+            return Err(Error::Usage("--age is at most 10 years".into()));
+        }
+        let megabytes = text::rate(jobs as f64 * benchmark.job_bytes() as f64 / 1e6);
+        let mut told = Instant::now();
+        benchmark.prefill(jobs, age, |pushed| {
+            if !self.quiet && told.elapsed() >= Duration::from_secs(1) {
+                warn(format_args!("{} of {} jobs", text::count(pushed), text::count(jobs)));
+                told = Instant::now();
+            }
+        })?;
+        let (jobs, target) = (text::count(jobs), benchmark.target);
+        self.reports.say(format_args!("Pre-filled {jobs} jobs ({megabytes} MB) into {target}"));
+        Ok(ExitCode::SUCCESS)
     }
 
     fn run_trials(&self, benchmark: Benchmark, results: &mut Results) -> Result<()> {
@@ -333,7 +350,7 @@ impl Arguments {
         }
         let fill_bytes =
             self.jobs.max(self.warmup_jobs) as f64 * (JOB_BYTES + self.workload.payload_size as f64);
-        if matches!(mode, Mode::Drain { .. }) && fill_bytes > FILL_WARNING_BYTES {
+        if self.command.is_none() && matches!(mode, Mode::Drain { .. }) && fill_bytes > FILL_WARNING_BYTES {
             warn(format_args!(
                 "warning: the fill takes about {} MB of Redis's memory",
                 text::rate(fill_bytes / 1e6)

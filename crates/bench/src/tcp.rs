@@ -317,7 +317,7 @@ impl Client {
 
 fn say_latencies(reports: &Reports, run: &Run, indent: &str) {
     for (name, measurement) in run.measured() {
-        let label = name[..1].to_uppercase() + &name[1..].replace('_', " ");
+        let label = text::label(name);
         reports.say(format_args!("{indent}{label}: {}", text::percentiles(&measurement.latencies.summary())));
     }
     if let Some(reason) = &run.invalid {

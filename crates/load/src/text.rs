@@ -24,6 +24,16 @@ pub fn rate(per_second: f64) -> String {
     count(per_second.round() as u64)
 }
 
+/// A field's name as a heading: `duration_s` is `Duration (s)`.
+pub fn label(name: &str) -> String {
+    let words = name
+        .strip_suffix("_s")
+        .map_or_else(|| name.to_owned(), |name| format!("{name} (s)"))
+        .replace('_', " ");
+    let mut letters = words.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
 /// The names of [`headline`]'s figures.
 pub const HEADLINE: [&str; 4] = ["p50", "p99", "p99.9", "max"];
 

@@ -1,6 +1,7 @@
 //! Drives `bifrons-bench` as a user would, against real servers that each test starts on a free loopback
 //! port. A test whose programs are absent is ignored, or fails when `CI` is set.
 
+mod docs;
 mod sidekiq;
 mod sidekiq_safety;
 mod sidekiq_wire;
@@ -25,6 +26,7 @@ fn main() {
     let is_installed =
         |program: &&str| std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
     let groups = [
+        ("docs", docs::TESTS),
         ("tcp", tcp::TESTS),
         ("sidekiq", sidekiq::TESTS),
         ("sidekiq", sidekiq_safety::TESTS),

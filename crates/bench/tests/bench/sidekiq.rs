@@ -92,7 +92,14 @@ fn a_paused_generator_is_invalid() {
     run.pause(Duration::from_secs(1));
     let run = run.exits(0);
     run.says("[INVALID]").says("the generator was the limit");
-    assert_eq!(run.json()["results"][0]["valid"], false);
+    let result = &run.json()["results"][0];
+    assert_eq!(result["valid"], false);
+    // Workers that wait for a late producer say nothing about Redis. Only the two pops in flight may show the pause.
+    assert!(
+        number(&result["latency_us"]["p90"]) >= 500_000
+            && number(&result["brpop_latency_us"]["p90"]) < 500_000,
+        "{result}"
+    );
 }
 
 fn hours_old_jobs_are_all_in_the_histogram() {

@@ -50,7 +50,9 @@ fn a_foreign_job_that_arrives_later_is_put_back() {
 
 fn a_prefill_is_kept_without_a_scan() {
     let redis = Redis::start();
-    redis.prefill("--jobs 5000").exits(0).says("5,000 jobs");
+    redis.prefill("--megabytes 1").exits(0).says("jobs (1 MB)");
+    let filled = redis.length();
+    assert!((4500..5500).contains(&filled), "a job has about 200 bytes");
     let keep = "--workers 1,1 --duration-secs 1 --no-clear --rate 20 --job-duration 20ms";
     let commands = redis.monitor(|| drop(redis.trial(keep).exits(0)));
     // Only the jobs that a trial added are read, to account for them.
@@ -59,7 +61,7 @@ fn a_prefill_is_kept_without_a_scan() {
         .filter(|command| command.starts_with("LRANGE"))
         .map(|read| read.rsplit(' ').next().unwrap());
     assert!(deepest.map(|end| end.parse::<u64>().unwrap()).max().unwrap() < 100);
-    assert!(redis.length() > 4800 && !commands.contains(&"DEL queue:default".to_owned()));
+    assert!(redis.length() > filled - 200 && !commands.contains(&"DEL queue:default".to_owned()));
 
     redis.query::<()>(&["LPUSH", "queue:default", FOREIGN]);
     let length = redis.length();

@@ -4,6 +4,7 @@
 
 use itertools::Itertools;
 use plotly::common::{DashType, Line, Mode, Title};
+use plotly::configuration::DisplayModeBar;
 use plotly::layout::{Axis, AxisType, Margin, RangeMode};
 use plotly::{Configuration, Layout, Plot, Scatter};
 use serde_json::Value;
@@ -13,7 +14,7 @@ use crate::{Measurement, Summary, text};
 
 /// Told apart by people with any common colour blindness.
 const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
-const STEPS_PER_NINE: usize = 20;
+const STEPS_PER_NINE: f64 = 20.0;
 
 /// One run's measurement of one kind of latency.
 struct Curve<'a> {
@@ -63,7 +64,7 @@ pub(super) fn render(report: &Report) -> String {
             run.series.iter().find(|(other, _)| *other == name).map(|found| &found.1)
         });
         let (by_percentile, over_time) = (place(percentile_plot(&curves)), place(time_plot(&curves)));
-        page += &format!("<h2>{}</h2>\n{}", escape(&name.replace('_', " ")), latency_table(&curves));
+        page += &format!("<h2>{}</h2>\n{}", escape(&text::label(name)), latency_table(&curves));
         page += &format!("<div class=\"plots\">{by_percentile}{over_time}</div>\n");
     }
     page + "</body></html>\n"
@@ -90,7 +91,7 @@ fn figures_table(runs: &[Run]) -> String {
     };
     let row =
         |run: &Run| (run.name.clone(), columns.iter().map(|name| cell(run.figures.get(*name))).collect());
-    table(columns.iter().map(|name| name.replace('_', " ")), runs.iter().map(row))
+    table(columns.iter().map(|name| text::label(name)), runs.iter().map(row))
 }
 
 fn latency_table(curves: &[Curve]) -> String {
@@ -101,7 +102,7 @@ fn latency_table(curves: &[Curve]) -> String {
             text::headline(&summary).into_iter().chain([text::count(summary.total_count)]).collect(),
         )
     };
-    table(text::HEADLINE.into_iter().chain(["samples"]).map(String::from), curves.iter().map(row))
+    table(text::HEADLINE.into_iter().chain(["Samples"]).map(String::from), curves.iter().map(row))
 }
 
 fn table(columns: impl Iterator<Item = String>, rows: impl Iterator<Item = (String, Vec<String>)>) -> String {
@@ -112,7 +113,7 @@ fn table(columns: impl Iterator<Item = String>, rows: impl Iterator<Item = (Stri
     };
     let body = rows.map(row).join("\n");
     format!(
-        "<div class=\"table\"><table><thead><tr><th>run</th>{head}</tr></thead>\n<tbody>{body}</tbody></table></div>\n"
+        "<div class=\"table\"><table><thead><tr><th>Run</th>{head}</tr></thead>\n<tbody>{body}</tbody></table></div>\n"
     )
 }
 
@@ -141,7 +142,7 @@ fn percentile_plot(curves: &[Curve]) -> Plot {
         let latencies = &curve.measurement.latencies;
         let nines_max = (latencies.count() as f64).log10().clamp(1.0, 5.0);
         let nines =
-            (0..).map(|step| f64::from(step) / STEPS_PER_NINE as f64).take_while(|nines| *nines <= nines_max);
+            (0..).map(|step| f64::from(step) / STEPS_PER_NINE).take_while(|nines| *nines <= nines_max);
         let points =
             nines.map(|nines| (nines, latencies.quantile_us(1.0 - 0.1_f64.powf(nines)) as f64 / 1e3));
         plot.add_trace(trace(curve, "", DashType::Solid, points).mode(Mode::Lines));
@@ -187,7 +188,9 @@ fn plot(title: &str, x: Axis, y: Axis) -> Plot {
     let layout =
         Layout::new().title(Title::with_text(title)).x_axis(x.range_mode(RangeMode::ToZero)).y_axis(y);
     plot.set_layout(layout.show_legend(true).margin(Margin::new().top(50).bottom(50).left(70).right(10)));
-    plot.set_configuration(Configuration::new().responsive(true).display_logo(false));
+    plot.set_configuration(
+        Configuration::new().responsive(true).display_mode_bar(DisplayModeBar::Hover).display_logo(false),
+    );
     plot
 }
 

@@ -40,20 +40,22 @@ impl Jobs {
         (index % self.queues.len() as u64) as usize
     }
 
-    /// The job `index`, due at `time_ns`.
-    pub fn json(&self, index: u64, time_ns: i64) -> String {
+    /// The job `index`, which was due at `due_ns` and is pushed at `pushed_ns`.
+    pub fn json(&self, index: u64, due_ns: i64, pushed_ns: i64) -> String {
         let Self { run, filler, .. } = self;
         let queue = &self.queues[self.queue(index)];
         // Sidekiq 8 tells seconds from milliseconds by the decimal point.
-        let time = if self.integer_times {
-            (time_ns / MILLISECOND_NS).to_string()
-        } else {
-            format!("{}.{:06}", time_ns / SECOND_NS, time_ns % SECOND_NS / 1000)
-        };
+        let [created, enqueued] = [due_ns, pushed_ns].map(|time_ns| {
+            if self.integer_times {
+                (time_ns / MILLISECOND_NS).to_string()
+            } else {
+                format!("{}.{:06}", time_ns / SECOND_NS, time_ns % SECOND_NS / 1000)
+            }
+        });
         format!(
             "{{\"class\":\"{CLASS}\",\"jid\":\"{MARK}{run:06x}{index:010x}\",\
-             \"args\":[\"{filler}\",{index},{{\"mike\":\"bob\"}},{time_ns}],\
-             \"queue\":{queue},\"retry\":1,\"created_at\":{time},\"enqueued_at\":{time}}}"
+             \"args\":[\"{filler}\",{index},{{\"mike\":\"bob\"}},{due_ns}],\
+             \"queue\":{queue},\"retry\":1,\"created_at\":{created},\"enqueued_at\":{enqueued}}}"
         )
     }
 }
@@ -69,7 +71,10 @@ pub(super) struct OwnId {
 #[derive(Debug, Default)]
 pub(super) struct Job {
     pub own: Option<OwnId>,
+    /// When it was due.
     pub time_ns: Option<i64>,
+    /// When it was pushed, which is later if its producer was behind.
+    pub pushed_ns: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -89,7 +94,8 @@ impl Job {
         let argument_ns = fields.args.and_then(|args| args.get(3)?.get().parse::<i64>().ok());
         // Another's fourth argument is a time only if it looks like one, from 2001 on.
         let argument_ns = argument_ns.filter(|time_ns| *time_ns >= SECOND_NS * SECOND_NS);
-        Self { own, time_ns: argument_ns.or_else(|| enqueued_ns(unquoted(fields.enqueued_at?))) }
+        let enqueued_ns = fields.enqueued_at.map(unquoted).and_then(enqueued_ns);
+        Self { own, time_ns: argument_ns.or(enqueued_ns), pushed_ns: argument_ns.max(enqueued_ns) }
     }
 }
 

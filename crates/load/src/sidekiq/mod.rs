@@ -29,7 +29,7 @@ pub use target::{Target, TargetOptions};
 pub use trial::Trial;
 
 use crate::search::{self, Outcome};
-use crate::{Error, Result, Schedule};
+use crate::{Error, Result, Schedule, clock};
 use job::Jobs;
 use queues::Queues;
 
@@ -58,12 +58,18 @@ pub struct Benchmark<'a> {
 
 impl Benchmark<'_> {
     /// Replaces the queues' content with `count` jobs that were enqueued `age` ago. A later steady-state
-    /// trial that keeps the backlog accepts them without reading them.
-    pub fn prefill(self, count: u64, age: Duration) -> Result<()> {
+    /// trial that keeps the backlog accepts them without reading them. `progress` gets the count so far.
+    pub fn prefill(self, count: u64, age: Duration, progress: impl FnMut(u64)) -> Result<()> {
         let mut queues = Queues::open(self)?;
         queues.clear()?;
-        queues.fill(&Jobs::new(self.settings), count, age)?;
+        queues.fill(&Jobs::new(self.settings), count, age, progress)?;
         queues.mark_backlog(count)
+    }
+
+    /// About how long each job's JSON is.
+    pub fn job_bytes(self) -> u64 {
+        let (typical_index, now_ns) = (1_000_000, clock::now_ns());
+        Jobs::new(self.settings).json(typical_index, now_ns, now_ns).len() as u64
     }
 
     /// Runs one trial with `workers` workers, after its warm-up.

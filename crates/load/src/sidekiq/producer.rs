@@ -103,7 +103,7 @@ impl<'a> Producer<'a> {
         if self.steady.producer_mode == ProducerMode::Sidekiq {
             commands.sadd("queues", &shared.benchmark.settings.queues[queue]);
         }
-        commands.lpush(&shared.keys[queue], shared.jobs.json(index, time_ns));
+        commands.lpush(&shared.keys[queue], shared.jobs.json(index, time_ns, clock::now_ns()));
 
         self.in_flight.borrow_mut().insert(index);
         let sent_ns = clock::now_ns();

@@ -13,7 +13,7 @@ use super::Benchmark;
 use super::job::{Job, Jobs, OwnId};
 use crate::{Error, Result, clock};
 
-const PIPELINE_JOBS: u64 = 1000;
+const PIPELINE_JOBS: usize = 1000;
 /// The most to send or fetch at once, unless a single job is larger.
 const TRANSFER_BYTES: usize = 8 << 20;
 
@@ -77,21 +77,25 @@ impl<'a> Queues<'a> {
         Ok(lengths.iter().sum())
     }
 
-    /// Pushes the jobs `0..count`, each stamped `age` before it is made.
-    pub fn fill(&mut self, jobs: &Jobs, count: u64, age: Duration) -> Result<()> {
+    /// Pushes the jobs `0..count`, each stamped `age` before it is made, and tells `progress` how many are in.
+    pub fn fill(
+        &mut self,
+        jobs: &Jobs,
+        count: u64,
+        age: Duration,
+        mut progress: impl FnMut(u64),
+    ) -> Result<()> {
         let keys: Vec<_> = self.names.iter().map(|name| key(name)).collect();
-        let step =
-            PIPELINE_JOBS.min((TRANSFER_BYTES / self.benchmark.settings.payload_bytes.max(1)).max(1) as u64);
-        for first in (0..count).step_by(step as usize) {
+        let step = (TRANSFER_BYTES / self.benchmark.settings.payload_bytes.max(1)).clamp(1, PIPELINE_JOBS);
+        for first in (0..count).step_by(step) {
             self.check_interrupt()?;
-            let mut pushes = pipe();
-            for index in first..count.min(first + step) {
-                pushes.lpush(
-                    &keys[jobs.queue(index)],
-                    jobs.json(index, clock::now_ns() - clock::nanoseconds(age)),
-                );
+            let (mut pushes, end) = (pipe(), count.min(first + step as u64));
+            for index in first..end {
+                let time_ns = clock::now_ns() - clock::nanoseconds(age);
+                pushes.lpush(&keys[jobs.queue(index)], jobs.json(index, time_ns, time_ns));
             }
             pushes.exec(&mut self.connection)?;
+            progress(end);
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ pub struct Trial {
     pub schedule: Option<Schedule>,
     /// From each job's time to its pop. A job without a time is an error instead.
     pub job: Measurement,
-    /// Each `BRPOP` that returned a job, from when that job existed. It counts the completed jobs.
+    /// Each `BRPOP` that returned a job, from no earlier than that job's push. It counts the completed jobs.
     pub brpop: Measurement,
     /// Each confirmed push.
     pub lpush: Measurement,
@@ -115,7 +115,7 @@ pub(super) fn run(
         _ => None,
     };
     let filled = if let Mode::Drain { jobs, .. } = *mode { Some(jobs) } else { None };
-    queues.fill(&jobs, filled.unwrap_or(0), Duration::ZERO)?;
+    queues.fill(&jobs, filled.unwrap_or(0), Duration::ZERO, |_| {})?;
     drop(queues);
 
     let (keys, process) =

@@ -99,7 +99,7 @@ impl Worker<'_> {
 
         // Waiting for a job that did not exist yet says nothing about Redis.
         let servable_ns = job
-            .time_ns
+            .pushed_ns
             .filter(|time_ns| *time_ns <= popped_ns)
             .map_or(asked_ns, |time_ns| time_ns.max(asked_ns));
         self.note_idle(asked_ns, servable_ns);

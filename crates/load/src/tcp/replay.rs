@@ -38,9 +38,8 @@ impl Layout {
             time: find(TIME_COLUMN),
             width,
         };
-        // Ignoring a column could mean replacing the user's times with the clock's.
-        match (0..width).find(|position| !layout.columns.contains(position) && layout.time != Some(*position))
-        {
+        // Without an `event_time`, another column could be the user's times, which the clock's would replace.
+        match (0..width).find(|position| layout.time.is_none() && !layout.columns.contains(position)) {
             Some(extra) => Err(row.error(format!(
                 "column `{}` is unknown or repeated; expected {expected}",
                 &row.fields[extra]
@@ -78,7 +77,10 @@ pub fn read_records(stream: Stream, path: &Path, count_max: u64, restamp: bool) 
 
 /// The line up to its time.
 fn values(stream: Stream, layout: &Layout, row: &Row) -> Result<String> {
-    if row.fields.len() != layout.width {
+    // A row may end before columns that are not used.
+    if row.fields.len() > layout.width
+        || layout.columns.iter().chain(&layout.time).any(|position| *position >= row.fields.len())
+    {
         return Err(row.error(format!(
             "found {} fields, but the first row has {}",
             row.fields.len(),

@@ -32,6 +32,15 @@ impl Row<'_> {
         self.fields.iter().map(|field| field.to_lowercase().replace([' ', '-'], "_")).collect()
     }
 
+    /// As [`Self::integer`], but also `1E+06`. Spreadsheets round such numbers, so no id or time may be one.
+    pub fn bound(&self, position: usize, name: &str) -> Result<i64> {
+        let field = self.fields.get(position).filter(|field| field.contains(['e', 'E']));
+        match field.and_then(|field| field.parse::<f64>().ok()) {
+            Some(number) if number.fract() == 0.0 && number.abs() < 1e18 => Ok(number as i64),
+            _ => self.integer(position, name),
+        }
+    }
+
     /// The field at `position` as an integer. A spreadsheet's `12.00` is one.
     pub fn integer(&self, position: usize, name: &str) -> Result<i64> {
         let field = self.fields.get(position).unwrap_or_default();

@@ -80,24 +80,28 @@ impl Ranges {
 
         let text = table::read(path)?;
         let mut values: Option<Row> = None;
+        // Columns that a header names after the ranges are ignored.
+        let mut width_max = header.len();
         for row in table::rows(path, &text) {
             let row = row?;
             if values.is_some() {
                 return Err(row.error("a config file has one row of ranges, after its header"));
             } else if !row.is_header() {
                 values = Some(row);
-            } else if row.names() != header && row.names().iter().sorted().eq(header.iter().sorted()) {
+            } else if row.names().starts_with(&header) {
+                width_max = row.fields.len();
+            } else if header.iter().all(|name| row.names().contains(name)) {
                 return Err(
                     row.error(format!("ranges are read by position; the order is {}", header.join(",")))
                 );
             }
         }
         let row = values.ok_or_else(|| table::file_error(path, format!("there is no row of {expected}")))?;
-        if row.fields.len() != header.len() {
+        if !(header.len()..=width_max).contains(&row.fields.len()) {
             return Err(row.error(format!("found {} fields, but expected {expected}", row.fields.len())));
         }
         let range = |(position, name): (usize, &'static str)| {
-            let (min, max) = (row.integer(2 * position, name)?, row.integer(2 * position + 1, name)?);
+            let (min, max) = (row.bound(2 * position, name)?, row.bound(2 * position + 1, name)?);
             if min > max {
                 return Err(row.error(format!("the minimum of {name}, {min}, is above its maximum, {max}")));
             }

@@ -25,7 +25,7 @@ fn records(content: &str) -> Result<String, String> {
 fn config_files_are_read_as_people_save_them() {
     for content in [
         "header\n1,1000,0,100,10,100",
-        "1, 1000, 0, 100, 10, 100,\n,,,\n",
+        "1, 1E+03, 0, 100, 10, 100,\n,,,\n",
         "\u{feff}a\tb\r\n\r\n\"1\"\t1000\t0\t100\t10.0\t100\r\n",
     ] {
         assert_eq!(config(content), Ok(Ranges::default_for(Stream::Ads)), "{content}");
@@ -55,7 +55,7 @@ fn bad_config_files_name_the_cause() {
 fn replay_files_are_read_as_people_save_them() {
     for content in [
         "1,2,3.50,100\n4,5,6,200",
-        "\u{feff}Event Time;AD_ID;user_id;cost\r\n100;1;2; 3.50\r\n;;;\r\n200;4;5;\"6\"\r\n",
+        "\u{feff}Event Time;AD_ID;user_id;cost;note\r\n100;1;2; 3.50;first\r\n;;;\r\n200;4;5;\"6\"\r\n",
     ] {
         assert_eq!(records(content).unwrap(), "1,2,3.50,100\n4,5,6,200\n");
     }
