@@ -5,6 +5,7 @@
 //! leaves the previous manifest and its write-ahead log in force.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use foldhash::HashSet;
@@ -47,8 +48,10 @@ impl Writer {
             drop(queue);
             let mut ledger = self.ledger.lock();
             if is_due {
-                let result = self.checkpoint(&mut ledger, &Request::default());
-                self.report_flush(result.err());
+                // If this thread died, appends would wait for it for ever.
+                let result =
+                    catch_unwind(AssertUnwindSafe(|| self.checkpoint(&mut ledger, &Request::default())));
+                self.report_flush(result.unwrap_or_else(|_| Err(Error::internal("a flush panicked"))).err());
             } else if ledger.has_retired() {
                 self.sweep(&mut ledger);
             }

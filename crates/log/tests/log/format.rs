@@ -16,8 +16,11 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
-    let mut trials =
-        trials![every_encoding_is_read_back_by_us_and_by_the_library, a_store_of_version_1_opens];
+    let mut trials = trials![
+        every_encoding_is_read_back_by_us_and_by_the_library,
+        every_admitted_type_survives_the_log_and_a_flush,
+        a_store_of_version_1_opens
+    ];
     let probe = Command::new("python3").args(["-c", "import duckdb"]).output();
     let is_ignored = !probe.is_ok_and(|output| output.status.success()) && std::env::var_os("CI").is_none();
     trials.extend(trials![duckdb_reads_every_encoding].into_iter().map(|t| t.with_ignored_flag(is_ignored)));
@@ -114,6 +117,28 @@ fn every_encoding_is_read_back_by_us_and_by_the_library() {
         let (path, ours) = write(store.path(), &expected);
         assert_same_columns(&ours, &expected);
         assert_same_columns(&read_with_library(&path), &expected);
+    }
+}
+
+fn every_admitted_type_survives_the_log_and_a_flush() {
+    use DataType::*;
+    let numbers = Int64Array::from(vec![Some(1), None, Some(100)]);
+    let zoned = Timestamp(TimeUnit::Second, Some("+01:00".into()));
+    let types =
+        [Int8, Int16, UInt16, UInt32, UInt64, Float16, Float32, LargeUtf8, Binary, LargeBinary, Date32];
+    let types = types.into_iter().chain([Duration(TimeUnit::Second), zoned, Decimal128(5, 0)]);
+    let mut columns: Vec<_> = types.map(|data_type| cast(&numbers, &data_type).unwrap()).collect();
+    let map = MapArray::new_from_strings(["a", "b", "c"].into_iter(), &numbers, &[0, 2, 2, 3]).unwrap();
+    columns.push(Arc::new(map));
+    let (store, expected) = (folder(), table(3, columns));
+    let spec = StreamSpec { kind: Kind::Quads, schema: expected.schema(), cluster_by: None };
+    let log = Log::open(&store).unwrap();
+    log.append(Commit::new().append("s", spec.clone(), expected.clone())).wait().unwrap();
+    for _ in 0..2 {
+        let stream = Log::open_read_only(&store).unwrap().snapshot().stream("s").unwrap().clone();
+        assert_eq!(*stream.spec(), spec);
+        assert_same_columns(&stream.rows_from(0).next().unwrap().unwrap(), &expected);
+        log.flush().unwrap();
     }
 }
 
