@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use bifrons_janusql::{BASELINE_NAMESPACE, Baseline};
-use oxrdf::{GraphName, Literal, NamedNode, NamedOrBlankNode, Quad, Term, Variable};
+use oxrdf::{GraphName, Literal, NamedNode, Quad, Term, Variable};
 use spargebra::algebra::GraphPattern;
 
 use crate::evaluate::Evaluation;
@@ -30,7 +30,12 @@ pub(crate) fn triples(
     let time = Variable::new_unchecked("oracle-time");
     let mut readings: HashMap<_, Vec<(Option<i64>, Term)>> = HashMap::new();
     for instance in baseline_instances(windows[index].extent, baseline.mode, instant_ms.unwrap_or_default()) {
-        evaluation.graphs.fill(index, evaluation.data.stream_of(&windows[index])?, &instance);
+        evaluation.graphs.fill(
+            index,
+            windows[index].distinct,
+            evaluation.data.stream_of(&windows[index])?,
+            &instance,
+        );
         for &variable in &variables {
             let lowering = Lowering::new(windows, &evaluation.graphs.names, instant_ms);
             let (inner, expression) = lowering.readings(&baseline.block, variable);
@@ -45,11 +50,9 @@ pub(crate) fn triples(
             for cells in
                 evaluation.run(&spargebra::Query::Select { dataset: None, pattern, base_iri: None })?
             {
-                if let [Some(anchor), Some(value), time] = &cells[..]
-                    && let Ok(anchor) = NamedOrBlankNode::try_from(anchor.clone())
-                {
+                if let [Some(Term::NamedNode(anchor)), Some(value), time] = &cells[..] {
                     readings
-                        .entry((anchor, variable))
+                        .entry((anchor.clone(), variable))
                         .or_default()
                         .push((time.as_ref().and_then(time_ms), value.clone()));
                 }

@@ -7,26 +7,48 @@
 
 use bifrons_janusql::{Window, walk};
 use spargebra::algebra::{AggregateExpression, AggregateFunction, Expression, GraphPattern};
-use spargebra::term::{NamedNodePattern, TermPattern, TriplePattern, Variable};
+use spargebra::term::{TermPattern, TriplePattern, Variable};
 
-/// A triple pattern in a window.
-pub(crate) struct Site<'a> {
-    pub triple: &'a TriplePattern,
-    /// The `WINDOW` block that holds it, unless the search began inside that.
-    block: Option<&'a GraphPattern>,
-    /// The variables that reach the place where the search began.
+/// The way from the place where a search began down to a pattern.
+#[derive(Clone, Default)]
+struct Route<'a> {
+    /// The innermost `WINDOW` block on the way.
+    block: Option<*const GraphPattern>,
+    /// Each `UNION` on the way, and whether its left side was taken.
+    unions: Vec<(*const GraphPattern, bool)>,
+    /// The variables that reach the top.
     reaching: Vec<Variable>,
-    is_distinct: bool,
+    window: Option<&'a Window>,
+}
+
+/// A triple pattern or a path in a window.
+struct Site<'a> {
+    /// None for a path.
+    triple: Option<&'a TriplePattern>,
+    route: Route<'a>,
 }
 
 impl Site<'_> {
-    fn reaches(&self, term: &TermPattern) -> bool {
-        matches!(term, TermPattern::Variable(variable) if self.reaching.contains(variable))
+    fn reaches(&self, position: fn(&TriplePattern) -> &TermPattern) -> bool {
+        matches!(self.triple.map(position), Some(TermPattern::Variable(variable)) if self.route.reaching.contains(variable))
     }
 
-    fn shares_block(&self, other: &Self) -> bool {
-        self.block.map(std::ptr::from_ref) == other.block.map(std::ptr::from_ref)
+    fn has_variable_object(&self) -> bool {
+        matches!(self.triple.map(object), Some(TermPattern::Variable(_) | TermPattern::BlankNode(_)))
     }
+
+    /// Whether no solution comes from both.
+    fn is_alternative_to(&self, other: &Self) -> bool {
+        self.route.unions.iter().any(|&(union, is_left)| other.route.unions.contains(&(union, !is_left)))
+    }
+}
+
+fn subject(triple: &TriplePattern) -> &TermPattern {
+    &triple.subject
+}
+
+fn object(triple: &TriplePattern) -> &TermPattern {
+    &triple.object
 }
 
 /// Looks for patterns below one place in a query.
@@ -41,94 +63,87 @@ pub(crate) struct Search<'a> {
 impl<'a> Search<'a> {
     /// The patterns that match once per event within an aggregate.
     pub fn per_event(self, aggregate: &AggregateExpression) -> Vec<&'a TriplePattern> {
-        let (variables, may_count_subject) = match aggregate {
+        let (variables, is_count) = match aggregate {
             AggregateExpression::CountSolutions { distinct: true }
             | AggregateExpression::FunctionCall { distinct: true, .. } => return Vec::new(),
             AggregateExpression::CountSolutions { .. } => (None, true),
-            AggregateExpression::FunctionCall { name, expr, .. } => (
-                Some(variables_of(expr)),
-                *name == AggregateFunction::Count && matches!(expr, Expression::Variable(_)),
-            ),
+            AggregateExpression::FunctionCall { name, expr, .. } => {
+                (Some(variables_of(expr)), *name == AggregateFunction::Count)
+            }
         };
         let sites = self.sites(variables.clone().unwrap_or_default());
-        let counts_blocks = may_count_subject && !sites.iter().any(|site| site.reaches(&site.triple.object));
+        let counts_blocks = is_count && !sites.iter().any(|site| site.reaches(object));
         let is_counted = |site: &&Site| {
             if !counts_blocks {
-                return site.reaches(&site.triple.object);
+                return site.reaches(object);
             }
-            let block: Vec<_> = sites.iter().filter(|other| other.shares_block(site)).collect();
-            let has_variable_object = |site: &Site| matches!(site.triple.object, TermPattern::Variable(_));
+            let block: Vec<_> = sites.iter().filter(|other| other.route.block == site.route.block).collect();
             let is_only = block.len() == 1
-                || has_variable_object(site)
-                    && block.iter().filter(|other| has_variable_object(other)).count() == 1;
-            is_only && (variables.is_none() || block.iter().any(|other| other.reaches(&other.triple.subject)))
+                || site.has_variable_object()
+                    && block.iter().filter(|other| other.has_variable_object()).count() == 1;
+            is_only && (variables.is_none() || block.iter().any(|other| other.reaches(subject)))
         };
-        sites.iter().filter(|site| !site.is_distinct).filter(is_counted).map(|site| site.triple).collect()
+        let counts_repeats = |site: &&Site| site.route.window.is_some_and(|window| !window.distinct);
+        sites.iter().filter(counts_repeats).filter(is_counted).filter_map(|site| site.triple).collect()
     }
 
-    /// The pattern whose event gives an expression its time: the first that has one of the
-    /// expression's variables as its object, else as its subject.
-    pub fn timed(self, expression: &Expression) -> Option<&'a TriplePattern> {
+    /// The patterns whose events give an expression its time: the first that has one of the
+    /// expression's variables as its object, else as its subject, and one on each side of a `UNION`.
+    pub fn timed(self, expression: &Expression) -> Vec<&'a TriplePattern> {
         let sites = self.sites(variables_of(expression));
-        let by_object = sites.iter().find(|site| site.reaches(&site.triple.object));
-        by_object
-            .or_else(|| sites.iter().find(|site| site.reaches(&site.triple.subject)))
-            .map(|site| site.triple)
+        let position = if sites.iter().any(|site| site.reaches(object)) { object } else { subject };
+        let mut chosen: Vec<&Site> = Vec::new();
+        for site in sites.iter().filter(|site| site.reaches(position)) {
+            if chosen.iter().all(|earlier| site.is_alternative_to(earlier)) {
+                chosen.push(site);
+            }
+        }
+        chosen.iter().filter_map(|site| site.triple).collect()
     }
 
     fn sites(self, reaching: Vec<Variable>) -> Vec<Site<'a>> {
-        let mut sites = Vec::new();
-        self.collect(None, reaching, &mut sites);
+        let mut sites = self.collect(self.below, Route { reaching, window: self.window, ..Route::default() });
+        sites.retain(|site| site.route.window.is_some());
         sites
     }
 
-    fn collect(
-        self,
-        block: Option<&'a GraphPattern>,
-        mut reaching: Vec<Variable>,
-        sites: &mut Vec<Site<'a>>,
-    ) {
+    fn collect(self, pattern: &'a GraphPattern, mut route: Route<'a>) -> Vec<Site<'a>> {
         use GraphPattern as P;
-        let children = match self.below {
+        match pattern {
             P::Bgp { patterns } => {
-                let site = |(triple, window): (_, &Window)| Site {
-                    triple,
-                    block,
-                    reaching: reaching.clone(),
-                    is_distinct: window.distinct,
-                };
-                return sites
-                    .extend(patterns.iter().filter_map(|triple| Some((triple, self.window?))).map(site));
+                patterns.iter().map(|triple| Site { triple: Some(triple), route: route.clone() }).collect()
             }
+            P::Path { .. } => vec![Site { triple: None, route }],
             P::Graph { name, inner } => {
-                let is_named = |window: &&Window| *name == NamedNodePattern::NamedNode(window.name.clone());
-                if let Some(window) = self.windows.iter().find(is_named) {
-                    return Self { window: Some(window), below: inner, ..self }.collect(
-                        Some(self.below),
-                        reaching,
-                        sites,
-                    );
+                if let Some(window) = self.windows.iter().find(|window| *name == window.name.clone().into()) {
+                    (route.window, route.block) = (Some(window), Some(std::ptr::from_ref(pattern)));
                 }
-                vec![inner]
+                self.collect(inner, route)
             }
             P::Extend { inner, variable, expression } => {
-                if reaching.contains(variable) {
-                    reaching.extend(variables_of(expression));
+                if route.reaching.contains(variable) {
+                    route.reaching.extend(variables_of(expression));
                 }
-                vec![inner]
+                self.collect(inner, route)
             }
             P::Project { inner, variables } => {
-                reaching.retain(|variable| variables.contains(variable));
-                vec![inner]
+                route.reaching.retain(|variable| variables.contains(variable));
+                self.collect(inner, route)
             }
             P::Join { left, right } | P::LeftJoin { left, right, .. } | P::Union { left, right } => {
-                vec![left, right]
+                let side = |(side, is_left): (&'a P, bool)| {
+                    let mut route = route.clone();
+                    if matches!(pattern, P::Union { .. }) {
+                        route.unions.push((pattern, is_left));
+                    }
+                    self.collect(side, route)
+                };
+                [(&**left, true), (right, false)].into_iter().flat_map(side).collect()
             }
-            P::Filter { inner, .. } | P::OrderBy { inner, .. } | P::Minus { left: inner, .. } => vec![inner],
-            _ => vec![],
-        };
-        for below in children {
-            Self { below, ..self }.collect(block, reaching.clone(), sites);
+            P::Filter { inner, .. } | P::OrderBy { inner, .. } | P::Minus { left: inner, .. } => {
+                self.collect(inner, route)
+            }
+            _ => Vec::new(),
         }
     }
 }

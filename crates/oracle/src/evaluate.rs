@@ -89,6 +89,7 @@ impl Evaluation<'_> {
         for (index, window) in query.windows.iter().enumerate() {
             self.graphs.fill(
                 index,
+                window.distinct,
                 self.data.stream_of(window)?,
                 &content(window.extent, instant_ms.unwrap_or_default()),
             );

@@ -4,6 +4,7 @@
 //! window's graph of triples lies a graph of its events, where each is a node with a subject,
 //! predicate, object and time. A catalogue links each named graph to the name that queries see.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use chrono::{DateTime, SecondsFormat};
@@ -80,13 +81,19 @@ impl Graphs {
         graphs
     }
 
-    /// Adds the events that a window holds.
-    pub fn fill(&mut self, window: usize, events: &[Event], content: &Range<i64>) {
-        for Event { time_ms, quad } in events.iter().filter(|event| content.contains(&event.time_ms)) {
+    /// Adds the events that a window holds. If it is `DISTINCT`, those of one time and triple are one.
+    pub fn fill(&mut self, window: usize, is_distinct: bool, events: &[Event], content: &Range<i64>) {
+        let mut nodes = HashMap::new();
+        for (position, Event { time_ms, quad }) in
+            events.iter().filter(|event| content.contains(&event.time_ms)).enumerate()
+        {
+            let identity =
+                (time_ms, &quad.subject, &quad.predicate, &quad.object, (!is_distinct).then_some(position));
+            let event: &BlankNode = nodes.entry(identity).or_default();
             let merged = Graph { window: Some(window), name: None };
             for graph in [Some(merged), self.named(Some(window), &quad.graph_name)].into_iter().flatten() {
                 self.add(quad, graph);
-                let event = BlankNode::default();
+
                 for (part, term) in [
                     ("subject", Term::from(quad.subject.clone())),
                     ("predicate", quad.predicate.clone().into()),

@@ -240,8 +240,8 @@ impl<'a> Lowering<'a> {
     /// A variable that holds the event time of `value`.
     fn time(&self, value: &Expression, below: &'a GraphPattern, matching: &mut Matching<'a>) -> Expression {
         let time = self.fresh();
-        let triple = self.search(below, matching).timed(value);
-        matching.per_event.extend(triple.map(|triple| (triple, time.clone())));
+        let triples = self.search(below, matching).timed(value);
+        matching.per_event.extend(triples.into_iter().map(|triple| (triple, time.clone())));
         time.into()
     }
 

@@ -119,7 +119,14 @@ impl Writer {
 
     /// A query that reads the times of events.
     fn timed(&mut self, from: &str) -> String {
-        let other = self.random.pick(&["", "", "?s a :A .", "OPTIONAL { ?s :label ?l }", "FILTER(?n > 0)"]);
+        let other = self.random.pick(&[
+            "",
+            "",
+            "?s a :A .",
+            "{ ?s :label ?l } UNION { ?s :link ?u }",
+            "OPTIONAL { ?s :label ?l }",
+            "FILTER(?n > 0)",
+        ]);
         let around = self.random.pick(&[
             "",
             "",
@@ -134,6 +141,12 @@ impl Writer {
             ("?s (MAX(fn:time(?n)) AS ?latest) (COUNT(*) AS ?count)", "GROUP BY ?s"),
             ("?s ?n (NOW() AS ?now)", ""),
         ]);
+        let readings = self.random.pick(&[
+            "?s :count ?n .",
+            "?s :count ?n .",
+            "{ ?s :count ?n } UNION { ?s :level ?n }",
+            "{ SELECT ?s ?n { ?s :count ?n } }",
+        ]);
         // NOW() is the clock's time in a query that has no instants.
         let clock = if members.contains("NOW") {
             "FROM NAMED WINDOW :clock ON :a [RANGE 2000 STEP 2000]\n"
@@ -141,7 +154,7 @@ impl Writer {
             ""
         };
         format!(
-            "SELECT {members}\n{from}{clock}WHERE {{ WINDOW :w0 {{ ?s :count ?n . {other} }} {around} }} {modifiers}"
+            "SELECT {members}\n{from}{clock}WHERE {{ WINDOW :w0 {{ {readings} {other} }} {around} }} {modifiers}"
         )
     }
 
