@@ -1,0 +1,61 @@
+//! What can go wrong, by who must act.
+
+use bifrons_janusql::QueryError;
+use bifrons_sparql::CompileError;
+
+/// The result of anything that this crate does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. None of these leaves a store half changed.
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+#[non_exhaustive]
+pub enum Error {
+    /// The query's author must change it. This points at the place.
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Query(#[from] QueryError),
+    /// The input cannot be read, or has a bad record.
+    #[error(transparent)]
+    Input(#[from] bifrons_formats::input::ReadError),
+    /// The caller asked for something that cannot be done.
+    #[error("{0}")]
+    Invalid(String),
+    /// The store needs its operator: it is locked, full or damaged.
+    #[error(transparent)]
+    Store(#[from] bifrons_log::Error),
+    /// The query needs more memory than its limit.
+    #[error("the query needs more memory than the limit allows; narrow it, or raise the limit")]
+    Memory,
+    /// A fault in Bifrons, which no query or data should cause.
+    #[error("internal error, please report it: {0}")]
+    Internal(String),
+}
+
+impl From<bifrons_engine::Error> for Error {
+    fn from(error: bifrons_engine::Error) -> Self {
+        match error.find_root() {
+            bifrons_engine::Error::ResourcesExhausted(_) => Self::Memory,
+            bifrons_engine::Error::External(cause)
+                if let Some(cause) = cause.downcast_ref::<bifrons_log::Error>() =>
+            {
+                Self::Store(cause.clone())
+            }
+            _ => Self::Internal(error.to_string()),
+        }
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::Internal(error.to_string())
+    }
+}
+
+impl From<CompileError> for Error {
+    fn from(error: CompileError) -> Self {
+        match error {
+            CompileError::Query(error) => Self::Query(*error),
+            CompileError::Engine(error) => error.into(),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Bifrons is a stream engine that remembers: one continuous query compares what is happening now with what
+//! happened before, over one durable log.
+//!
+//! Open a [`Store`], [load](Store::load) events into its streams, [prepare](Store::prepare) a query and
+//! [run](Query::run) it. The command line and the server use nothing else.
+//!
+//! ```
+//! use bifrons::input::InputFormat;
+//! use bifrons::output::{OutputFormat, Writer};
+//! use bifrons::{Bounds, LoadOptions, Source, Store};
+//!
+//! let events = r#"
+//!     1000 <urn:road:1> <urn:speed> "20" .
+//!     2000 <urn:road:1> <urn:speed> "20" .
+//!     3000 <urn:road:1> <urn:speed> "26" .
+//! "#;
+//! let store = Store::scratch();
+//! let source = Source::reader("events", events.as_bytes(), InputFormat::EventLines);
+//! store.load("traffic", vec![source], &LoadOptions::default())?;
+//!
+//! let query = store.prepare(
+//!     "SELECT (AVG(?v) AS ?mean)
+//!      FROM NAMED WINDOW <w> ON STREAM <traffic> [RANGE PT1M STEP PT1M]
+//!      WHERE { WINDOW <w> { ?road <urn:speed> ?v } }",
+//!     None,
+//! )?;
+//! let mut writer = Writer::new(Vec::new(), OutputFormat::JsonLines, query.shape(), query.schema())?;
+//! for batch in query.run(Bounds::default())? {
+//!     writer.write(&batch?)?;
+//! }
+//! assert_eq!(writer.finish()?, b"{\"window_end\":\"1970-01-01T00:01:00Z\",\"mean\":22}\n");
+//! # Ok::<_, Box<dyn std::error::Error>>(())
+//! ```
+
+mod binding;
+mod catalog;
+mod error;
+mod explain;
+mod graphs;
+mod load;
+mod query;
+mod runtime;
+mod store;
+
+pub use bifrons_formats::{input, output, time};
+pub use bifrons_janusql::{QueryError, parse_duration, parse_instant};
+pub use bifrons_term::spelling as term;
+pub use {arrow, oxrdf};
+
+pub use crate::binding::short_name;
+pub use crate::error::{Error, Result};
+pub use crate::load::{LoadOptions, Loaded, Source};
+pub use crate::query::{Bounds, Query, Rows};
+pub use crate::store::{Store, check_syntax};

@@ -1,0 +1,95 @@
+//! The library's face: a log of streams and static graphs, and queries over it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bifrons_engine::Streams;
+use bifrons_log::Log;
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use parking_lot::Mutex;
+
+use crate::binding::{Unknown, bind};
+use crate::catalog::rdf_streams;
+use crate::error::Result;
+use crate::query::Query;
+
+/// Named streams of events, and static graphs. Clones share it.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) log: Log,
+    /// The logs under an [overlay](Self::overlay), the nearest first.
+    beneath: Vec<Log>,
+    evaluation: bifrons_engine::Options,
+    /// Held while the static graphs are rewritten, so that two loads do not undo each other.
+    pub(crate) graphs_lock: Arc<Mutex<()>>,
+}
+
+impl Store {
+    /// Opens the store in `folder` as its one writer. A new or empty folder becomes a store.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self::over(Log::open(folder)?))
+    }
+
+    /// Opens the store in `folder` as it is now, for queries only. This works beside a writer.
+    pub fn open_read_only(folder: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self::over(Log::open_read_only(folder)?))
+    }
+
+    /// An empty store that keeps nothing. It lives in memory, and spills to a temporary folder.
+    pub fn scratch() -> Self {
+        Self::over(Log::scratch())
+    }
+
+    fn over(log: Log) -> Self {
+        Self {
+            log,
+            beneath: Vec::new(),
+            evaluation: bifrons_engine::Options::default(),
+            graphs_lock: Arc::default(),
+        }
+    }
+
+    /// A [scratch](Self::scratch) store through which this one shows. A stream or graph that is loaded into it
+    /// hides the one of the same name here, which stays as it is.
+    #[must_use]
+    pub fn overlay(&self) -> Self {
+        let beneath = std::iter::once(&self.log).chain(&self.beneath).cloned().collect();
+        Self { beneath, evaluation: self.evaluation.clone(), ..Self::scratch() }
+    }
+
+    /// Limits the memory of the tables of all queries that are prepared from now on, together. One that needs
+    /// more fails with [`Error::Memory`](crate::Error::Memory).
+    #[must_use]
+    pub fn with_memory_limit(mut self, bytes: usize) -> Self {
+        self.evaluation.memory = Arc::new(GreedyMemoryPool::new(bytes));
+        self
+    }
+
+    /// Parses a Janus-QL, RSP-QL or SPARQL query and binds its names. Relative IRIs resolve against `base_iri`.
+    pub fn prepare(&self, text: &str, base_iri: Option<&str>) -> Result<Query> {
+        let parsed = bifrons_janusql::parse(text, base_iri)?;
+        let bindings = bind(&parsed, text, &rdf_streams(&self.streams()), Unknown::Refuse)?;
+        Query::new(self.clone(), text.to_owned(), parsed, bindings)
+    }
+
+    /// Syncs everything and gives up the writer's lock. Dropping the last clone does the same, but cannot
+    /// report a failure.
+    pub fn close(&self) -> Result<()> {
+        Ok(self.log.close()?)
+    }
+
+    /// What a query sees now.
+    pub(crate) fn streams(&self) -> Streams {
+        std::iter::once(&self.log).chain(&self.beneath).map(Log::snapshot).collect()
+    }
+
+    pub(crate) fn evaluation_options(&self) -> bifrons_engine::Options {
+        self.evaluation.clone()
+    }
+}
+
+/// Checks a query as far as that can be done without a store.
+pub fn check_syntax(text: &str, base_iri: Option<&str>) -> Result<()> {
+    bifrons_janusql::parse(text, base_iri)?;
+    Ok(())
+}

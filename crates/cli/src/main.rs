@@ -1,0 +1,56 @@
+//! The `bifrons` command. Results go to standard output, and everything else to standard error.
+
+mod destination;
+mod inputs;
+mod load;
+mod progress;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Batches of a few hundred kilobytes come and go on all cores, which the system's allocator returns to the
+/// kernel each time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A stream engine that remembers: one continuous query compares now with history.
+#[derive(Parser)]
+#[command(name = "bifrons", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Evaluate a query over files or a store
+    #[command(after_help = run::EXAMPLES)]
+    Run(run::Run),
+    /// Show a query's windows, instants and plan, and what is precomputed
+    Explain(run::Run),
+    /// Append files to a stream of a store, or keep static graphs there
+    #[command(after_help = load::EXAMPLES)]
+    Load(load::Load),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Run(run) => run.run(),
+        Command::Explain(run) => run.explain(),
+        Command::Load(load) => load.load(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(report) => {
+            // Wrapping would break the paths and IRIs in a message.
+            let handler = miette::MietteHandlerOpts::new().wrap_lines(false).without_cause_chain().build();
+            eprint!(
+                "{:?}",
+                std::fmt::from_fn(|out| miette::ReportHandler::debug(&handler, report.as_ref(), out))
+            );
+            ExitCode::FAILURE
+        }
+    }
+}
