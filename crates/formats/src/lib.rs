@@ -1,0 +1,13 @@
+//! Bytes to and from Arrow. This crate knows no query language and no log.
+//!
+//! - [`input`] turns event lines and standard RDF into batches of [`quads`].
+//! - [`output`] turns batches of results into text, Parquet or RDF.
+//!
+//! In both, a term is its spelling (see [`bifrons_term::spelling`]), and a [`time`] is milliseconds since the
+//! Unix epoch.
+
+pub mod input;
+pub mod output;
+pub mod quads;
+mod text;
+pub mod time;

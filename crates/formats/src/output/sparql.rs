@@ -1,0 +1,96 @@
+//! The W3C's four formats for SPARQL results, through `sparesults`.
+//!
+//! `window_end` is a binding to an `xsd:dateTime`. So a continuous `ASK`, which has an answer for each instant,
+//! is written as solutions.
+
+use std::io::Write;
+
+use bifrons_term::spelling::Spelled;
+use oxrdf::vocab::xsd;
+use oxrdf::{Literal, Term, Variable};
+pub(super) use sparesults::QueryResultsFormat as Syntax;
+use sparesults::{QueryResultsSerializer, WriterSolutionsSerializer};
+
+use super::cell::Cell;
+use super::outbox::{Outbox, check_xml};
+use super::rows::{Header, Rows, spelling};
+use super::{Encoder, Shape, WriteError};
+
+pub(super) fn encoder(syntax: Syntax, shape: Shape, header: &Header) -> Result<Box<dyn Encoder>, WriteError> {
+    if shape == Shape::Boolean && !header.has_window_end {
+        return Ok(Box::new(Answer { syntax, value: false }));
+    }
+    let variable =
+        |name| Variable::new(name).map_err(|_| WriteError::Malformed(format!("{name:?} is no variable")));
+    let variables = header.names().map(variable).collect::<Result<Vec<_>, _>>()?;
+    let outbox = Outbox::default();
+    let serializer = QueryResultsSerializer::from_format(syntax)
+        .serialize_solutions_to_writer(outbox.clone(), variables.clone())?;
+    Ok(Box::new(Solutions { syntax, variables, serializer, outbox }))
+}
+
+struct Answer {
+    syntax: Syntax,
+    value: bool,
+}
+
+impl Encoder for Answer {
+    fn encode(&mut self, rows: Rows, _text: &mut Vec<u8>) -> Result<(), WriteError> {
+        self.value |=
+            rows.columns.iter().flatten().flatten().any(|cell| Cell::of(cell) == Cell::Boolean(true));
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, destination: &mut dyn Write) -> Result<(), WriteError> {
+        QueryResultsSerializer::from_format(self.syntax)
+            .serialize_boolean_to_writer(destination, self.value)?;
+        Ok(())
+    }
+}
+
+struct Solutions {
+    syntax: Syntax,
+    variables: Vec<Variable>,
+    serializer: WriterSolutionsSerializer<Outbox>,
+    outbox: Outbox,
+}
+
+impl Solutions {
+    fn term(&self, spelling: &str) -> Result<Term, WriteError> {
+        let term = Spelled::parse(spelling).to_term();
+        match (self.syntax, term) {
+            // `sparesults` quotes a comma in a literal but not in an IRI, and in CSV the two look alike.
+            (Syntax::Csv, Term::NamedNode(iri)) => Ok(Literal::from(iri.into_string()).into()),
+            (Syntax::Xml, term) => check_xml(&term).map(|()| term),
+            (_, term) => Ok(term),
+        }
+    }
+}
+
+impl Encoder for Solutions {
+    fn encode(&mut self, mut rows: Rows, text: &mut Vec<u8>) -> Result<(), WriteError> {
+        let mut terms: Vec<Option<Term>> = Vec::new();
+        for row in 0..rows.count {
+            terms.clear();
+            if let Some(window_ends) = &mut rows.window_ends {
+                terms.push(Some(Literal::new_typed_literal(window_ends.text(row), xsd::DATE_TIME).into()));
+            }
+            for column in &rows.columns {
+                terms.push(spelling(column, row).map(|spelling| self.term(spelling)).transpose()?);
+            }
+            let bindings = self.variables.iter().zip(&terms);
+            self.serializer
+                .serialize(bindings.filter_map(|(variable, term)| Some((variable, term.as_ref()?))))?;
+        }
+        self.flush(text);
+        Ok(())
+    }
+
+    fn flush(&mut self, text: &mut Vec<u8>) {
+        self.outbox.move_to(text);
+    }
+
+    fn finish(self: Box<Self>, destination: &mut dyn Write) -> Result<(), WriteError> {
+        self.serializer.finish()?.send_to(destination)
+    }
+}

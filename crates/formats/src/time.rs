@@ -1,0 +1,100 @@
+//! Times as text. A time is milliseconds since the Unix epoch, in the years that RFC 3339 can write.
+
+use std::ops::RangeInclusive;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use chrono::{DateTime, NaiveDateTime, SecondsFormat, TimeDelta, Utc};
+
+/// The times that an event may have: the years 1 to 9999.
+pub const RANGE_MS: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
+
+pub(crate) const ZONE: &str = "UTC";
+
+/// The Arrow type of `time` and `window_end`.
+pub fn data_type() -> DataType {
+    DataType::Timestamp(TimeUnit::Millisecond, Some(ZONE.into()))
+}
+
+/// Why some text is not a time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum TimeError {
+    /// It is neither a whole number nor a date and time.
+    #[error("write a time as whole milliseconds since 1970, or like 2014-08-01T07:50:00Z")]
+    Malformed,
+    /// It is outside [`RANGE_MS`].
+    #[error("it is outside the years 1 to 9999 (the unit is milliseconds, not microseconds or nanoseconds)")]
+    OutOfRange,
+}
+
+/// Reads whole milliseconds, RFC 3339 or an `xsd:dateTime`. No zone means UTC. A fraction of a millisecond is
+/// rounded down.
+pub fn parse(text: &str) -> Result<i64, TimeError> {
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let time_ms = if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        text.parse().map_err(|_| TimeError::OutOfRange)?
+    } else {
+        date_time(text).ok_or(TimeError::Malformed)?.timestamp_millis()
+    };
+    if RANGE_MS.contains(&time_ms) { Ok(time_ms) } else { Err(TimeError::OutOfRange) }
+}
+
+pub(crate) fn date_time(text: &str) -> Option<DateTime<Utc>> {
+    if let Ok(zoned) = DateTime::parse_from_rfc3339(text) {
+        return Some(zoned.to_utc());
+    }
+    // XML Schema may write the end of a day as hour 24.
+    if let Some((date, rest)) = text.split_once("T24:00:00") {
+        let start = DateTime::parse_from_rfc3339(&format!("{date}T00:00:00{rest}"))
+            .or_else(|_| DateTime::parse_from_rfc3339(&format!("{date}T00:00:00{rest}Z")));
+        return start.ok()?.to_utc().checked_add_signed(TimeDelta::days(1));
+    }
+    // Chrono would read the year of `14-08-01` as 14.
+    text.get(..4).filter(|year| year.bytes().all(|byte| byte.is_ascii_digit()))?;
+    let naive = text.parse().or_else(|_| NaiveDateTime::parse_from_str(text, "%F %T%.f"));
+    Some(naive.ok()?.and_utc())
+}
+
+/// Writes RFC 3339 in UTC, with milliseconds only if there are any. A time beyond every calendar is written
+/// as its number.
+pub fn format(time_ms: i64) -> String {
+    DateTime::from_timestamp_millis(time_ms)
+        .map_or_else(|| time_ms.to_string(), |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_an_instant_agrees() {
+        for text in [
+            "1406937600000",
+            "2014-08-02T00:00:00Z",
+            "2014-08-02t00:00:00.0009z",
+            "2014-08-02T02:00:00+02:00",
+            "2014-08-02T00:00:00",
+            "2014-08-02 00:00:00",
+            "2014-08-01T24:00:00",
+            "2014-08-01T24:00:00Z",
+        ] {
+            assert_eq!(parse(text), Ok(1_406_937_600_000), "{text}");
+        }
+    }
+
+    #[test]
+    fn ambiguous_and_distant_times_are_refused() {
+        for text in ["", "-", "1406937600.5", "2014-08-02", "01/02/2014", "14-08-02T00:00:00"] {
+            assert_eq!(parse(text), Err(TimeError::Malformed), "{text}");
+        }
+        for text in ["1406937600000000", "99999999999999999999999"] {
+            assert_eq!(parse(text), Err(TimeError::OutOfRange), "{text}");
+        }
+    }
+
+    #[test]
+    fn milliseconds_are_written_only_if_there_are_any() {
+        assert_eq!(format(*RANGE_MS.start()), "0001-01-01T00:00:00Z");
+        assert_eq!(format(*RANGE_MS.end()), "9999-12-31T23:59:59.999Z");
+        assert_eq!(format(-500), "1969-12-31T23:59:59.500Z");
+    }
+}
