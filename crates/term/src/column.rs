@@ -11,7 +11,8 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{Decimal128Type, Int32Type};
 
-use crate::{Lexicon, Packed, TERM_TYPE, Term, order, packed};
+use crate::packed::{DECIMAL, INTEGER};
+use crate::{Lexicon, Packed, TERM_TYPE, Term, order};
 
 /// The [`Packed::form`] of each number in a column.
 #[derive(Clone, Copy, Debug)]
@@ -35,8 +36,14 @@ pub fn identify(spellings: &StringArray) -> Decimal128Array {
 /// The id of each stored number.
 pub fn unpack(digits: &[i64], forms: Forms<'_>) -> Decimal128Array {
     let id = |digits: i64, form: u8| Term::from_packed(Packed { digits, form }).0;
-    let ids: Vec<_> = match forms {
-        Forms::All(packed::INTEGER) => digits.iter().map(|&digits| Term::integer(digits).0).collect(),
+    /// A loop compiled for one form.
+    fn all<const FORM: u8>(digits: &[i64]) -> Vec<i128> {
+        digits.iter().map(|&digits| Term::from_packed(Packed { digits, form: FORM }).0).collect()
+    }
+    let ids = match forms {
+        Forms::All(INTEGER) => all::<INTEGER>(digits),
+        Forms::All(form) if form == DECIMAL + 1 => all::<{ DECIMAL + 1 }>(digits),
+        Forms::All(form) if form == DECIMAL + 2 => all::<{ DECIMAL + 2 }>(digits),
         Forms::All(form) => digits.iter().map(|&digits| id(digits, form)).collect(),
         Forms::Each(forms) => digits.iter().zip(forms).map(|(&digits, &form)| id(digits, form)).collect(),
     };

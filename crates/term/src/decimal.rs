@@ -22,40 +22,24 @@ pub(crate) const STEP: [i64; PLACES + 1] = {
     steps
 };
 
-/// Divides `high * 2^64 + low` by 10^18, where `high < 10^18`, into a quotient and a remainder.
-///
-/// The compiler would call a routine for this. Multiplying by the reciprocal is several times faster
-/// (Möller and Granlund, "Improved division by invariant integers", algorithm 4).
-#[inline(always)]
-fn divide_by_unit(high: u64, low: u64) -> (u64, u64) {
-    const SHIFT: u32 = UNIT.leading_zeros();
-    const DIVISOR: u64 = UNIT << SHIFT;
-    const RECIPROCAL: u64 = (u128::MAX / DIVISOR as u128) as u64;
-    let dividend = join(high, low) << SHIFT;
-    let estimate = (u128::from(RECIPROCAL) * (dividend >> 64)).wrapping_add(dividend);
-    let quotient = ((estimate >> 64) as u64).wrapping_add(1);
-    let remainder = (dividend as u64).wrapping_sub(quotient.wrapping_mul(DIVISOR));
-    let excess = u64::from(remainder > estimate as u64);
-    let (quotient, remainder) =
-        (quotient.wrapping_sub(excess), remainder.wrapping_add(DIVISOR & excess.wrapping_neg()));
-    if remainder >= DIVISOR {
-        (quotient + 1, (remainder - DIVISOR) >> SHIFT)
-    } else {
-        (quotient, remainder >> SHIFT)
-    }
-}
+/// 10^18 is 2^18, which a shift divides by, times this.
+const FIVES: u128 = 5_u128.pow(PLACES as u32);
 
+/// `dividend / FIVES`, for a dividend below 2^127.
+///
+/// The compiler would call a routine for this. Multiplying by 2^169 / `FIVES`, rounded up, is faster
+/// and exact (Granlund and Montgomery, "Division by invariant integers using multiplication", 4.2).
 #[inline(always)]
-fn join(high: u64, low: u64) -> u128 {
-    u128::from(high) << 64 | u128::from(low)
+fn divide_by_fives(dividend: u128) -> u128 {
+    const RECIPROCAL: u128 = (((1 << 105) / FIVES) << 64) + (((1 << 105) % FIVES) << 64) / FIVES + 1;
+    dividend.carrying_mul(RECIPROCAL, 0).1 >> (169 - 128)
 }
 
 /// The whole part and the fraction of a magnitude.
 #[inline]
 fn split(magnitude: u128) -> (u128, u64) {
-    let high = (magnitude >> 64) as u64;
-    let (whole_low, fraction) = divide_by_unit(high % UNIT, magnitude as u64);
-    (join(high / UNIT, whole_low), fraction)
+    let whole = divide_by_fives(magnitude >> PLACES);
+    (whole, (magnitude - whole * u128::from(UNIT)) as u64)
 }
 
 #[inline(always)]
@@ -66,12 +50,16 @@ fn signed(magnitude: u128, negative: bool) -> Option<i128> {
 #[inline(always)]
 pub(crate) fn multiply(left: i128, right: i128) -> Option<i128> {
     let (low, high) = left.unsigned_abs().carrying_mul(right.unsigned_abs(), 0);
-    if high >= u128::from(UNIT) {
+    let magnitude = if high < 1 << (PLACES - 1) {
+        divide_by_fives(high << (128 - PLACES) | low >> PLACES)
+    } else if high < u128::from(UNIT) {
+        // A product above some 44 million takes long division, in two digits of 64 bits.
+        let (upper, remainder) = split(high << 64 | low >> 64);
+        upper << 64 | split(u128::from(remainder) << 64 | u128::from(low as u64)).0
+    } else {
         return None;
-    }
-    let (upper, remainder) = divide_by_unit(high as u64, (low >> 64) as u64);
-    let (lower, _) = divide_by_unit(remainder, low as u64);
-    signed(join(upper, lower), (left ^ right) < 0)
+    };
+    signed(magnitude, (left ^ right) < 0)
 }
 
 #[inline]
@@ -96,16 +84,15 @@ pub(crate) fn floor(value: i128) -> Option<i128> {
 /// The nearest double. Being correctly rounded, it keeps the order of decimals.
 #[inline]
 pub(crate) fn to_f64(value: i128) -> f64 {
-    // 10^18 is 5^18 * 2^18. A dividend of 105 bits leaves a quotient of 63 or 64, which is enough to
-    // round if its last bit records whether anything was dropped.
-    const FIVES: u128 = 5_u128.pow(PLACES as u32);
+    // A dividend of 105 bits leaves a quotient of 63 or 64, which is enough to round if its last bit
+    // records whether anything was dropped.
     const SPARE_BITS: u32 = 128 - 105;
     if value == 0 {
         return 0.0;
     }
     let shift = value.unsigned_abs().leading_zeros();
     let aligned = value.unsigned_abs() << shift;
-    let quotient = (aligned >> SPARE_BITS) / FIVES;
+    let quotient = divide_by_fives(aligned >> SPARE_BITS);
     let inexact = (quotient * FIVES) << SPARE_BITS != aligned;
     let power_of_two = f64::from_bits(u64::from(1023 + SPARE_BITS - PLACES as u32 - shift) << 52);
     let magnitude = (quotient as u64 | u64::from(inexact)) as f64 * power_of_two;

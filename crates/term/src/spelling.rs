@@ -116,10 +116,12 @@ impl<'a> Spelled<'a> {
 }
 
 /// Decodes the escapes that [`spell`] writes.
-fn unescape(escaped: &str) -> Cow<'_, str> {
-    if !escaped.contains('\\') {
-        return escaped.into();
-    }
+#[inline]
+pub(crate) fn unescape(escaped: &str) -> Cow<'_, str> {
+    if memchr::memchr(b'\\', escaped.as_bytes()).is_some() { decode(escaped).into() } else { escaped.into() }
+}
+
+fn decode(escaped: &str) -> String {
     let mut text = String::with_capacity(escaped.len());
     let mut characters = escaped.chars();
     while let Some(character) = characters.next() {
@@ -139,5 +141,5 @@ fn unescape(escaped: &str) -> Cow<'_, str> {
             itself => itself,
         });
     }
-    text.into()
+    text
 }

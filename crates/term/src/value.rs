@@ -6,7 +6,7 @@ use oxsdatatypes::{Boolean, Date, DateTime, DayTimeDuration, Duration, Time, Yea
 
 use crate::datatype::{Numeric, XSD};
 use crate::lexicon::View;
-use crate::spelling::Spelled;
+use crate::spelling::{Spelled, unescape};
 use crate::term::tag;
 use crate::{Number, Term, instant};
 
@@ -19,15 +19,16 @@ pub(crate) struct Text<'a> {
 
 impl<'a> Text<'a> {
     /// The text of a string, with or without a language tag.
-    #[inline]
+    #[inline(always)]
     pub fn of(term: Term, view: &'a View<'_>) -> Option<Self> {
-        if !matches!(term.tag(), tag::STRING | tag::TAGGED) {
-            return None;
-        }
-        match Spelled::parse(view.spelling(term)?) {
-            Spelled::Literal { lexical, language, .. } => Some(Self { content: lexical, language }),
-            _ => None,
-        }
+        let (escaped, language) = match term.tag() {
+            tag::STRING => (view.spelling(term)?.strip_suffix('"')?, None),
+            tag::TAGGED => {
+                view.spelling(term)?.rsplit_once('"').map(|(text, suffix)| (text, suffix.get(1..)))?
+            }
+            _ => return None,
+        };
+        Some(Self { content: unescape(escaped.strip_prefix('"')?), language })
     }
 
     /// The content of a string without a language tag.
@@ -59,6 +60,9 @@ pub(crate) enum Value<'a> {
 
 impl<'a> Value<'a> {
     pub fn of(term: Term, view: &'a View<'_>) -> Self {
+        if let Some(text) = Text::of(term, view) {
+            return Self::Text(text);
+        }
         let carried = (term.number().map(Self::Number))
             .or_else(|| term.as_boolean().map(Self::Boolean))
             .or_else(|| term.as_date_time_ms().map(|time_ms| Self::DateTime(instant::to_date_time(time_ms))));
@@ -66,9 +70,6 @@ impl<'a> Value<'a> {
             None => Self::Unbound,
             Some(Spelled::Iri(iri)) => Self::Iri(iri),
             Some(Spelled::Blank(label)) => Self::Blank(label),
-            Some(Spelled::Literal { lexical, language, .. }) if term.tag() != tag::OTHER => {
-                Self::Text(Text { content: lexical, language })
-            }
             Some(Spelled::Literal { lexical, datatype, .. }) => datatype
                 .strip_prefix(XSD)
                 .and_then(|name| Self::of_xsd(name, &lexical))
