@@ -104,7 +104,9 @@ impl Function {
             pattern = inner;
         }
         let GraphPattern::Filter { expr, .. } = pattern else { return Err(unreadable(name)) };
-        Self::expression(expr, test, base_iri, lexicon).map_err(unreadable)
+        let mut expression = expr.clone();
+        print::restore(&mut expression);
+        Self::expression(&expression, test, base_iri, lexicon).map_err(unreadable)
     }
 
     fn new(name: String, kernel: Kernel) -> Self {

@@ -176,11 +176,10 @@ impl<'a> Lowering<'a> {
             let split = self.timed.iter().filter(|(pattern, _)| !readings.contains(pattern));
             let times = split.flat_map(|(_, times)| times & &needed).collect();
             let view = View { readings, times, distinct: one.distinct.then(|| one.argument.clone()) };
+            // Reading a time splits the rows of whichever pass does it.
+            let reads_time = time.is_some() || self.timed.values().any(|times| !times.is_disjoint(&needed));
             let any_will_do = |pass: &Pass<'a>| {
-                !one.function.counts_repeats()
-                    && pass.view.distinct.is_none()
-                    && view.times.is_empty()
-                    && time.is_none()
+                !one.function.counts_repeats() && pass.view.distinct.is_none() && !reads_time
             };
             let found = passes.iter().position(|pass| {
                 pass.view == view && (view.distinct.is_none() || time.is_none()) || any_will_do(pass)

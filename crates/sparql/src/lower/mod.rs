@@ -23,13 +23,14 @@ use std::sync::Arc;
 
 use bifrons_engine::{Grid, Plan, Schedule, Sliding, Span, Window};
 use bifrons_janusql::{Extent, Query, QueryError};
-use oxrdf::{NamedNode, TermRef, Variable};
-use spargebra::algebra::{Expression, GraphPattern};
+use oxrdf::{NamedNode, TermRef};
+use spargebra::algebra::{Expression, Function, GraphPattern};
 
 use self::context::Context;
 use self::names::Names;
 use self::solutions::Solutions;
-use crate::analysis::{Variables, in_scope};
+use self::solutions::build::var;
+use crate::analysis::{Variables, each_operand, in_scope};
 use crate::language::Sparql;
 use crate::readings::PatternId;
 use crate::{Catalog, CompileError, Form};
@@ -118,9 +119,7 @@ impl<'a> Lowering<'a> {
             }
             P::Minus { left, right } => self.minus(left, right, context, needed),
             P::Union { .. } => self.alternatives(pattern, context, needed),
-            P::Extend { inner, variable, expression } => {
-                self.bind(inner, variable, expression, context, needed)
-            }
+            P::Extend { .. } => self.bind(pattern, context, needed),
             P::Group { inner, variables, aggregates } => self.group(inner, variables, aggregates, context),
             P::Service { .. } => {
                 Err(self.refuse(None, "SERVICE is not supported: Bifrons fetches nothing", None))
@@ -148,18 +147,38 @@ impl<'a> Lowering<'a> {
         Solutions::union(branches)
     }
 
+    /// A run of `BIND`s, or the expressions of a `SELECT`. Within it, `BNODE("x")` is one node for each solution.
     fn bind(
         &mut self,
-        inner: &'a GraphPattern,
-        variable: &Variable,
-        expression: &'a Expression,
+        mut pattern: &'a GraphPattern,
         context: &Context<'a>,
         needed: &Variables,
     ) -> Result<Solutions> {
-        let below = needed | &self.needs(expression, inner, context)?;
-        let solutions = self.lower(inner, context, &below)?;
-        let (solutions, expression) = self.resolve(solutions, expression, context)?;
-        self.extend(solutions, variable, &expression)
+        let (mut bindings, mut below) = (Vec::new(), needed.clone());
+        while let GraphPattern::Extend { inner, variable, expression } = pattern {
+            below.extend(self.needs(expression, inner, context)?);
+            bindings.push((variable, expression));
+            pattern = inner;
+        }
+        let (mut solutions, mut identity) = (self.lower(pattern, context, &below)?, None);
+        for (variable, original) in bindings.into_iter().rev() {
+            let mut expression;
+            (solutions, expression) = self.resolve(solutions, original, context)?;
+            each_operand(&mut expression, &mut |operand| {
+                if let Expression::FunctionCall(Function::BNode, label) = operand
+                    && label.len() == 1
+                {
+                    label.push(var(identity.get_or_insert_with(|| self.names.fresh("solution"))));
+                }
+            });
+            if let Some(identity) = identity.as_ref().filter(|identity| !solutions.has(identity)) {
+                solutions =
+                    self.extend(solutions, identity, &Expression::FunctionCall(Function::BNode, Vec::new()))?;
+            }
+            solutions = self.extend(solutions, variable, &expression)?;
+            self.check_size(&solutions)?;
+        }
+        Ok(solutions)
     }
 
     /// The variables that both sides of a binary operator must bring along.
