@@ -7,7 +7,10 @@ use std::cell::Cell;
 
 use bifrons_janusql::{FUNCTION_NAMESPACE, Window, walk};
 use oxrdf::{BlankNode, NamedNode, Term, Variable};
-use spargebra::algebra::{AggregateExpression, AggregateFunction, Expression, Function, GraphPattern};
+use spargebra::algebra::{
+    AggregateExpression, AggregateFunction, Expression, Function, GraphPattern,
+    PropertyPathExpression as Path,
+};
 use spargebra::term::{NamedNodePattern, TermPattern, TriplePattern};
 
 use crate::counting::Search;
@@ -45,7 +48,9 @@ impl<'a> Lowering<'a> {
             P::Bgp { patterns } => {
                 patterns.iter().map(|triple| match_triple(triple, &matching)).reduce(join).unwrap_or_default()
             }
-            P::Path { .. } => within(matching.graph.triples(), pattern.clone()),
+            P::Path { subject, path, object } => {
+                within(matching.graph.triples(), match_path(subject, path, object))
+            }
             P::Values { .. } | P::Service { .. } => pattern.clone(),
             P::Graph { name, inner } => self.graph(name, inner, &matching),
             P::Group { inner, variables, aggregates } => self.group(inner, variables, aggregates, &matching),
@@ -125,8 +130,7 @@ impl<'a> Lowering<'a> {
             join(within(own("catalogue"), GraphPattern::Bgp { patterns: vec![entry] }), lower_in(graph))
         });
         let nothing = GraphPattern::Values { variables: Vec::new(), bindings: Vec::new() };
-        branches
-            .fold(nothing, |left, right| GraphPattern::Union { left: Box::new(left), right: Box::new(right) })
+        branches.fold(nothing, union)
     }
 
     /// Groups once for each aggregate, and pairs up the groups whose keys are the same or both unbound.
@@ -277,6 +281,35 @@ fn match_triple(triple: &TriplePattern, matching: &Matching) -> GraphPattern {
     let patterns =
         parts.into_iter().map(|(part, term)| own_triple(event.clone().into(), part, term)).collect();
     within(matching.graph.events(), GraphPattern::Bgp { patterns })
+}
+
+/// Spells out alternatives and sequences, of which `spareval` would drop the repeats that SPARQL keeps.
+fn match_path(subject: &TermPattern, path: &Path, object: &TermPattern) -> GraphPattern {
+    match path {
+        Path::Reverse(inner) => match_path(object, inner, subject),
+        Path::Alternative(one, other) => {
+            union(match_path(subject, one, object), match_path(subject, other, object))
+        }
+        Path::Sequence(first, second) => {
+            let middle = Variable::new_unchecked(BlankNode::default().into_string());
+            let both = join(
+                match_path(subject, first, &middle.clone().into()),
+                match_path(&middle.clone().into(), second, object),
+            );
+            let mut variables = Vec::new();
+            both.on_in_scope_variable(|variable| {
+                if *variable != middle && !variables.contains(variable) {
+                    variables.push(variable.clone());
+                }
+            });
+            GraphPattern::Project { inner: Box::new(both), variables }
+        }
+        _ => GraphPattern::Path { subject: subject.clone(), path: path.clone(), object: object.clone() },
+    }
+}
+
+fn union(left: GraphPattern, right: GraphPattern) -> GraphPattern {
+    GraphPattern::Union { left: Box::new(left), right: Box::new(right) }
 }
 
 fn own_triple(subject: TermPattern, predicate: &str, object: TermPattern) -> TriplePattern {

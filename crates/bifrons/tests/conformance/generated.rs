@@ -1,0 +1,28 @@
+//! Generated queries over generated streams must give the oracle's rows at every instant.
+
+use std::env;
+
+use anyhow::{Context, Result, anyhow};
+use bifrons_oracle::compare;
+use bifrons_oracle::generate::Case;
+use libtest_mimic::Trial;
+
+use crate::{engine, trial};
+
+const CASES: u64 = 400;
+
+pub fn trials() -> Result<Vec<Trial>> {
+    let setting = |name, default| match env::var(name) {
+        Ok(text) => text.parse().with_context(|| format!("{name} must be a whole number")),
+        Err(_) => Ok(default),
+    };
+    let seeds = (setting("BIFRONS_SEED", 0)?..).take(setting("BIFRONS_CASES", CASES)? as usize);
+    Ok(seeds.map(|seed| trial(format!("generated::{seed}"), move || run(seed))).collect())
+}
+
+fn run(seed: u64) -> Result<()> {
+    let case = Case::new(seed);
+    let check =
+        || compare(&case.expected()?, &engine::evaluate(&case.query, &case.data, case.options)?, case.order);
+    check().map_err(|error| anyhow!("BIFRONS_SEED={seed} BIFRONS_CASES=1\n{error:#}\n{case}"))
+}
