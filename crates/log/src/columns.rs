@@ -11,7 +11,7 @@ use arrow::array::{
 };
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, SchemaRef, TimestampMillisecondType};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use crate::error::{Error, Result};
 
@@ -104,7 +104,9 @@ pub(crate) fn take(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatc
 fn unite(arrays: &[&dyn Array]) -> Result<ArrayRef> {
     let rows = arrays.iter().map(|array| array.len()).sum();
     let (mut keys, mut all_nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
-    let (mut used, mut known) = (Vec::new(), HashMap::default());
+    let entry_counts =
+        arrays.iter().filter_map(|array| Some(as_dictionary(*array)?.1.len().min(array.len())));
+    let (mut used, mut known) = (Vec::new(), HashMap::with_capacity(entry_counts.sum::<usize>() / 2));
     for array in arrays {
         let (dictionary, entries) =
             as_dictionary(*array).ok_or_else(|| Error::internal("a column is no dictionary"))?;

@@ -25,6 +25,7 @@ pub const RECORD_BYTES_MAX: usize = 16 << 20;
 pub struct Commit {
     pub(crate) operations: Vec<Operation>,
     pub(crate) receipt: Option<Receipt>,
+    pub(crate) rollbacks: Option<u64>,
 }
 
 /// What became of a commit.
@@ -132,6 +133,13 @@ impl Commit {
         self
     }
 
+    /// Has the commit refused unless [`Health::rollbacks`](crate::Health::rollbacks) is still this number. Read
+    /// it before taking the unsynced snapshot from which the commit is derived.
+    pub fn built_on(mut self, rollbacks: u64) -> Self {
+        self.rollbacks = Some(rollbacks);
+        self
+    }
+
     pub(crate) fn with(mut self, operation: Operation) -> Self {
         self.operations.push(operation);
         self
@@ -181,7 +189,7 @@ impl Commit {
     pub(crate) fn decode(cursor: &mut Cursor<'_>, store: &Arc<SegmentStore>) -> Result<Self> {
         let Header { operations, receipt } = cursor.header()?;
         let operations = operations.into_iter().map(|stored| stored.restore(cursor, store));
-        Ok(Self { operations: operations.collect::<Result<_>>()?, receipt })
+        Ok(Self { operations: operations.collect::<Result<_>>()?, receipt, rollbacks: None })
     }
 }
 

@@ -23,6 +23,9 @@ pub enum Error {
     /// The caller wrote to a store after closing it.
     #[error("the store is closed")]
     Closed,
+    /// The caller must try again: a failed sync took back what the commit was derived from.
+    #[error("a write failed just before this one; try again")]
+    RolledBack,
     /// The user must name a folder that holds a store.
     #[error("there is no store at {}", .0.display())]
     Missing(PathBuf),

@@ -63,4 +63,4 @@ pub use self::receipts::RECEIPTS_KEPT;
 pub use self::snapshot::Snapshot;
 pub use self::spec::{Kind, POSITION, StreamSpec, TIME};
 pub use self::stream::StreamView;
-pub use self::writer::Pending;
+pub use self::writer::{Pending, SyncHold};

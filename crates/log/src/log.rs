@@ -18,7 +18,7 @@ use crate::recovery::{self, Recovered};
 use crate::segment::SegmentStore;
 use crate::snapshot::Snapshot;
 use crate::spec::StreamSpec;
-use crate::writer::{Pending, Writer};
+use crate::writer::{Pending, SyncHold, Writer};
 
 /// Sizes that trade memory against the number of files. They may differ from one open to the next.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { flush_bytes: 28 << 20, segment_rows: 1 << 20, scratch_bytes: 256 << 20 }
+        Self { flush_bytes: 16 << 20, segment_rows: 1 << 19, scratch_bytes: 256 << 20 }
     }
 }
 
@@ -91,7 +91,8 @@ impl Log {
 
     /// An empty log that keeps nothing: it lives in memory, and spills to a temporary folder.
     pub fn scratch() -> Self {
-        Self::scratch_with(Options::default())
+        // Few files are ever written, and smaller runs are sorted sooner, in memory that is used again.
+        Self::scratch_with(Options { segment_rows: 1 << 18, ..Options::default() })
     }
 
     /// As [`Self::scratch`], with other sizes.
@@ -157,6 +158,14 @@ impl Log {
     /// This blocks while flushing lags far behind. An asynchronous caller awaits [`Self::ready`] first.
     pub fn append(&self, commit: Commit) -> Pending {
         self.writer().and_then(|writer| writer.submit(commit)).unwrap_or_else(Pending::refused)
+    }
+
+    /// Delays the next sync briefly. A log that does not sync gives `None`.
+    pub fn hold_sync(&self) -> Option<SyncHold> {
+        match &*self.0 {
+            Access::Write(Running { writer, .. }) if writer.is_durable => Some(SyncHold::new(writer.clone())),
+            _ => None,
+        }
     }
 
     /// Waits until [`Self::append`] would not block.

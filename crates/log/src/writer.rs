@@ -8,6 +8,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex};
@@ -59,6 +60,9 @@ pub(crate) struct Queue {
     write_error: Option<Error>,
     pub flush_error: Option<Error>,
     pub damage: Option<Error>,
+    /// The number of [`SyncHold`]s, and when the latest lapses.
+    holds: usize,
+    held_until: Option<Instant>,
     syncs: u64,
     rollbacks: u64,
 }
@@ -102,6 +106,9 @@ impl Writer {
         if queue.is_closed {
             return Err(Error::Closed);
         }
+        if commit.rollbacks.is_some_and(|rollbacks| rollbacks != queue.rollbacks) {
+            return Err(queue.write_error.clone().unwrap_or(Error::RolledBack));
+        }
         // A repeat waits for the next sync too, since the commit that it repeats may yet fail.
         let appended = if queue.head.is_repeat(&commit) {
             Appended { positions: Vec::new(), repeated: true }
@@ -132,6 +139,9 @@ impl Writer {
             self.sync_due.wait_while(&mut queue, |queue| queue.waiters.is_empty() && !queue.is_closed);
             if queue.waiters.is_empty() {
                 return;
+            }
+            if let Some(deadline) = queue.held_until {
+                self.sync_due.wait_while_until(&mut queue, |queue| queue.holds > 0, deadline);
             }
             drop(queue);
             self.sync_queue(&mut self.wal.lock());
@@ -215,6 +225,30 @@ impl Writer {
             syncs: queue.syncs,
             rollbacks: queue.rollbacks,
         }
+    }
+}
+
+/// Keeps the next sync from starting until it is dropped, for 2 ms at most, so that a commit which is about to
+/// follow shares that sync and need not wait for another.
+#[must_use]
+pub struct SyncHold(Arc<Writer>);
+
+impl SyncHold {
+    const DURATION_MAX: Duration = Duration::from_millis(2);
+
+    pub(crate) fn new(writer: Arc<Writer>) -> Self {
+        let mut queue = writer.queue.lock();
+        queue.holds += 1;
+        queue.held_until = Some(Instant::now() + Self::DURATION_MAX);
+        drop(queue);
+        Self(writer)
+    }
+}
+
+impl Drop for SyncHold {
+    fn drop(&mut self) {
+        self.0.queue.lock().holds -= 1;
+        self.0.sync_due.notify_one();
     }
 }
 

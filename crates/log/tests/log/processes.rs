@@ -141,6 +141,8 @@ fn write_to_a_full_disk(store: &Path) {
     limit(Resource::Fsize, None);
     assert_eq!(log.append(refused()).wait().unwrap().positions[0], 10..20);
     assert!(log.health().write_error.is_none());
+    assert!(matches!(log.append(Commit::new().built_on(0)).wait(), Err(Error::RolledBack)));
+    log.append(Commit::new().built_on(log.health().rollbacks)).wait().unwrap();
     // It ends without closing, so that the parent reads the repaired write-ahead log.
     std::process::exit(0);
 }
