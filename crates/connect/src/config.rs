@@ -1,0 +1,71 @@
+//! The connectors' part of `bifrons.toml`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::error::Result;
+use crate::mqtt::{Address, DEFAULT_BROKER, MqttBroker};
+
+/// Everything that may be contacted, with one table for each protocol.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// MQTT brokers by name. The one named `default` also serves the stream IRIs that name no broker.
+    pub mqtt: BTreeMap<String, MqttBroker>,
+}
+
+impl Config {
+    /// Sets the URL of the MQTT broker `default`, and keeps its other settings.
+    pub fn set_default_broker(&mut self, url: &str) -> Result<()> {
+        Address::of_broker(url)?;
+        self.mqtt.entry(DEFAULT_BROKER.to_owned()).or_default().url = Some(url.into());
+        Ok(())
+    }
+
+    /// Makes relative paths start from `folder`, where the configuration file is.
+    pub fn resolve_paths(&mut self, folder: impl AsRef<Path>) {
+        for broker in self.mqtt.values_mut() {
+            let MqttBroker { password_file, ca_file, certificate_file, key_file, .. } = broker;
+            for path in [password_file, ca_file, certificate_file, key_file].into_iter().flatten() {
+                *path = folder.as_ref().join(&*path);
+            }
+        }
+    }
+}
+
+/// Text that is or may hold a password. Neither `Debug` nor an error in reading it shows it.
+#[derive(Clone, Default)]
+pub struct Secret(String);
+
+impl Secret {
+    pub(crate) fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("****")
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self).map_err(|_| de::Error::custom("expected text in quotes"))
+    }
+}

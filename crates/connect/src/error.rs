@@ -1,0 +1,33 @@
+//! What can go wrong, by who must act. Every message is safe to show.
+
+use bifrons::input::ReadError;
+
+/// The result of anything that this crate does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+pub enum Error {
+    /// The configuration or the request must change.
+    #[error("{0}")]
+    Invalid(String),
+    /// A broker or server is down or turns us away. Trying again may help.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The store failed, or refused the input.
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Engine(#[from] bifrons::Error),
+}
+
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+/// An [`Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::error::Error::Invalid(format!($($message)*)) };
+}
+pub(crate) use invalid;
