@@ -8,9 +8,10 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::record_batch::RecordBatch;
 use bifrons_term::Packed;
+use hashbrown::HashMap;
 
 use super::ReadError;
-use super::dictionary::Dictionary;
+use super::dictionary::{Dictionary, equal};
 use super::lines::Speller;
 use crate::{quads, time};
 
@@ -110,7 +111,7 @@ impl QuadBuilder {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_ids(&mut self, time_ms: i64, triple: [u32; 3], graph: Option<u32>) {
         if let Some(graph) = graph {
             self.graphs.keys.resize(self.times_ms.len(), -1);
@@ -132,6 +133,9 @@ impl QuadBuilder {
         let columns = [&mut self.subjects, &mut self.predicates, &mut self.objects, &mut self.graphs];
         for (column, terms) in columns.into_iter().zip(mark.terms) {
             column.keys.truncate(mark.rows);
+            if terms < column.terms.len() {
+                column.short_numbers.clear();
+            }
             column.terms.truncate(terms);
             column.successors.truncate(terms);
         }
@@ -146,6 +150,8 @@ pub(super) struct Column {
     /// For each term, the other term that last came after it. Only a guess: it may be no id at all.
     successors: Vec<u32>,
     latest: u32,
+    /// The ids of recurring numbers of up to seven characters, by those characters as one word.
+    pub short_numbers: HashMap<u64, u32>,
 }
 
 impl Column {
@@ -168,11 +174,9 @@ impl Column {
         for id in [self.latest, successor] {
             if (id as usize) < self.successors.len() {
                 let spelling = self.terms.get_bytes(id);
-                // IRIs differ at their ends, so looking there first settles most wrong guesses.
-                if let Some(start) = text.get(..spelling.len())
-                    && let (Some([a, b'>']), Some([b, _])) = (start.last_chunk(), spelling.last_chunk())
-                    && a == b
-                    && start == spelling
+                if text
+                    .get(..spelling.len())
+                    .is_some_and(|start| equal(start, spelling) && start.ends_with(b">"))
                 {
                     self.latest = id;
                     return Some((id, spelling.len()));
@@ -193,6 +197,7 @@ impl Column {
 
     fn finish(&mut self, nulls: Option<NullBuffer>) -> (Int32Array, StringArray) {
         self.successors.clear();
+        self.short_numbers.clear();
         (Int32Array::new(hand_over(&mut self.keys).into(), nulls), self.terms.finish())
     }
 }

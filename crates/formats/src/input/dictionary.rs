@@ -19,6 +19,23 @@ fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
+/// `a == b` without a call to `memcmp`, which costs more than comparing a term does. It starts at the end,
+/// where IRIs and timestamps differ.
+#[inline(always)]
+pub(super) fn equal(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn by_blocks<const BYTES: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.last_chunk::<BYTES>() == b.last_chunk()
+            && a.as_chunks::<BYTES>().0.iter().zip(b.as_chunks::<BYTES>().0).all(|(a, b)| a == b)
+    }
+    match a.len() {
+        length if length != b.len() => false,
+        16.. => by_blocks::<16>(a, b),
+        8.. => by_blocks::<8>(a, b),
+        _ => a.iter().zip(b).all(|(a, b)| a == b),
+    }
+}
+
 pub(super) struct Dictionary {
     text: String,
     /// Spelling `id` is `text[bounds[id]..bounds[id + 1]]`.
@@ -60,7 +77,7 @@ impl Dictionary {
 
     #[inline]
     fn find_hashed(&self, hash: u32, spelling: &[u8]) -> Option<u32> {
-        let is_match = |slot: &Slot| slot.hash == hash && self.get_bytes(slot.id) == spelling;
+        let is_match = |slot: &Slot| slot.hash == hash && equal(self.get_bytes(slot.id), spelling);
         self.table.find(widen(hash), is_match).map(|slot| slot.id)
     }
 

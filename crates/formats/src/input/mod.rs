@@ -60,6 +60,21 @@ pub enum Timing {
     },
 }
 
+/// Reads the name of a [`Timing::Predicate`]: an IRI, or a name with the prefix `sosa:`, `saref:` or `prov:`.
+pub fn time_predicate(text: &str) -> Result<NamedNode, ReadError> {
+    const PREFIXES: [(&str, &str); 3] = [
+        ("sosa:", "http://www.w3.org/ns/sosa/"),
+        ("saref:", "https://saref.etsi.org/core/"),
+        ("prov:", "http://www.w3.org/ns/prov#"),
+    ];
+    let bare = text.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')).unwrap_or(text);
+    let expanded = PREFIXES
+        .iter()
+        .find_map(|(prefix, namespace)| Some(format!("{namespace}{}", text.strip_prefix(prefix)?)));
+    NamedNode::new(expanded.as_deref().unwrap_or(bare))
+        .map_err(|error| ReadError::Usage(format!("{text} is not an absolute IRI: {error}")))
+}
+
 /// How to read an input.
 #[derive(Debug, Clone, Default)]
 pub struct ReadOptions {
@@ -67,8 +82,8 @@ pub struct ReadOptions {
     pub timing: Timing,
     /// What relative IRIs resolve against, in place of a file's own `file:` IRI.
     pub base_iri: Option<String>,
-    /// Keeps apart the blank nodes of standard RDF documents with equal content. Labels are a function of
-    /// this number and the content, so documents that differ share none in any case.
+    /// Keeps apart the blank nodes of standard RDF documents. Labels are a function of this number, the
+    /// input's name and its content, so it matters for messages, which have no name and may repeat.
     pub blank_scope: u128,
     /// Leaves out and counts bad lines and statements without a time. A syntax error in a format that is not
     /// made of lines is still an error, since what follows it cannot be trusted.

@@ -70,6 +70,11 @@ impl<'a> Input<'a> {
     pub fn with_progress(self, advance: impl FnMut(u64) + 'a) -> Self {
         Self { reader: Box::new(Progress { reader: self.reader, advance }), ..self }
     }
+
+    /// The bytes that a parser would get.
+    pub fn decompressed(self) -> io::Result<impl Read + 'a> {
+        decompress(self.reader)
+    }
 }
 
 /// The `file:` IRI of a path, against which the relative IRIs in that file resolve.

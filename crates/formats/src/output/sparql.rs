@@ -4,6 +4,7 @@
 //! is written as solutions.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use bifrons_term::spelling::Spelled;
 use oxrdf::vocab::xsd;
@@ -12,7 +13,7 @@ pub(super) use sparesults::QueryResultsFormat as Syntax;
 use sparesults::{QueryResultsSerializer, WriterSolutionsSerializer};
 
 use super::cell::Cell;
-use super::outbox::{Outbox, check_xml};
+use super::outbox::{Inlet, Outbox, check_xml};
 use super::rows::{Header, Rows, spelling};
 use super::{Encoder, Shape, WriteError};
 
@@ -23,9 +24,9 @@ pub(super) fn encoder(syntax: Syntax, shape: Shape, header: &Header) -> Result<B
     let variable =
         |name| Variable::new(name).map_err(|_| WriteError::Malformed(format!("{name:?} is no variable")));
     let variables = header.names().map(variable).collect::<Result<Vec<_>, _>>()?;
-    let outbox = Outbox::default();
+    let (outbox, inlet) = Outbox::open();
     let serializer = QueryResultsSerializer::from_format(syntax)
-        .serialize_solutions_to_writer(outbox.clone(), variables.clone())?;
+        .serialize_solutions_to_writer(inlet, variables.clone())?;
     Ok(Box::new(Solutions { syntax, variables, serializer, outbox }))
 }
 
@@ -51,8 +52,8 @@ impl Encoder for Answer {
 struct Solutions {
     syntax: Syntax,
     variables: Vec<Variable>,
-    serializer: WriterSolutionsSerializer<Outbox>,
-    outbox: Outbox,
+    serializer: WriterSolutionsSerializer<Inlet>,
+    outbox: Arc<Outbox>,
 }
 
 impl Solutions {
@@ -71,6 +72,7 @@ impl Encoder for Solutions {
     fn encode(&mut self, mut rows: Rows, text: &mut Vec<u8>) -> Result<(), WriteError> {
         let mut terms: Vec<Option<Term>> = Vec::new();
         for row in 0..rows.count {
+            self.outbox.before_row(row, rows.count);
             terms.clear();
             if let Some(window_ends) = &mut rows.window_ends {
                 terms.push(Some(Literal::new_typed_literal(window_ends.text(row), xsd::DATE_TIME).into()));
@@ -91,6 +93,6 @@ impl Encoder for Solutions {
     }
 
     fn finish(self: Box<Self>, destination: &mut dyn Write) -> Result<(), WriteError> {
-        self.serializer.finish()?.send_to(destination)
+        self.serializer.finish()?.close(destination)
     }
 }

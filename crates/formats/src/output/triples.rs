@@ -2,13 +2,14 @@
 //! instants as one graph.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use bifrons_term::spelling::{Spelled, is_plain_number};
 use oxrdf::Triple;
 use oxrdfio::{JsonLdProfileSet, RdfFormat, RdfSerializer, WriterQuadSerializer};
 
 use super::cell::{Cell, Numeric};
-use super::outbox::{Outbox, check_xml};
+use super::outbox::{Inlet, Outbox, check_xml};
 use super::rows::{Rows, spelling};
 use super::{Encoder, WriteError};
 
@@ -65,8 +66,8 @@ impl Encoder for Lines {
 /// The syntaxes that `oxrdfio` writes.
 pub(super) struct Graph {
     syntax: RdfFormat,
-    serializer: WriterQuadSerializer<Outbox>,
-    outbox: Outbox,
+    serializer: WriterQuadSerializer<Inlet>,
+    outbox: Arc<Outbox>,
 }
 
 impl Graph {
@@ -83,8 +84,8 @@ impl Graph {
     }
 
     fn new(syntax: RdfFormat) -> Self {
-        let outbox = Outbox::default();
-        Self { syntax, serializer: RdfSerializer::from_format(syntax).for_writer(outbox.clone()), outbox }
+        let (outbox, inlet) = Outbox::open();
+        Self { syntax, serializer: RdfSerializer::from_format(syntax).for_writer(inlet), outbox }
     }
 
     fn term(&self, spelling: &str) -> Result<oxrdf::Term, WriteError> {
@@ -102,13 +103,26 @@ impl Graph {
     }
 }
 
+fn ends_with_xml_name(iri: &str) -> bool {
+    iri.trim_end_matches(|c: char| c.is_ascii_digit() || matches!(c, '-' | '.'))
+        .ends_with(|c: char| c.is_alphabetic() || c == '_')
+}
+
 impl Encoder for Graph {
     fn encode(&mut self, rows: Rows, text: &mut Vec<u8>) -> Result<(), WriteError> {
         for row in 0..rows.count {
             let [subject, predicate, object] = triple(&rows, row)?.map(|spelling| self.term(spelling));
             let triple = Triple::from_terms(subject?, predicate?, object?)
                 .map_err(|error| WriteError::Malformed(error.to_string()))?;
-            // The outbox cannot fail, so an error is the syntax's.
+            if self.syntax == RdfFormat::RdfXml && !ends_with_xml_name(triple.predicate.as_str()) {
+                let cause = "RDF/XML needs a predicate to end with a name";
+                return Err(WriteError::Format(format!(
+                    "{cause}, and {} does not: use turtle",
+                    triple.predicate
+                )));
+            }
+            self.outbox.before_row(row, rows.count);
+            // The inlet cannot fail, so an error is the syntax's.
             self.serializer.serialize_triple(&triple).map_err(|error| {
                 WriteError::Format(format!("{} cannot hold {triple} ({error}): use ntriples", self.syntax))
             })?;
@@ -118,6 +132,6 @@ impl Encoder for Graph {
     }
 
     fn finish(self: Box<Self>, destination: &mut dyn Write) -> Result<(), WriteError> {
-        self.serializer.finish()?.send_to(destination)
+        self.serializer.finish()?.close(destination)
     }
 }

@@ -3,6 +3,7 @@
 //! A standard RDF document is a set of statements with blank nodes of its own. Event lines are a list, and
 //! their labels are shared with other inputs, so they are kept as written.
 
+mod guards;
 mod links;
 mod standard;
 mod timing;
@@ -129,7 +130,8 @@ impl Document {
             _ => None,
         };
         let fixed_ms = [if let Timing::Clock(time_ms) = options.timing { time_ms } else { 0 }];
-        let scope = xxh3_128([options.blank_scope, self.summary.hash].map(u128::to_le_bytes).as_flattened());
+        let origin = [options.blank_scope, self.summary.hash, xxh3_128(self.name.as_bytes())];
+        let scope = xxh3_128(origin.map(u128::to_le_bytes).as_flattened());
         let mut summary = Summary { events: 0, ..self.summary.clone() };
         let mut labels: [String; 3] = Default::default();
         for (index, statement) in self.statements.iter().enumerate() {

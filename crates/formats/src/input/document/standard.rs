@@ -7,7 +7,7 @@ use memchr::{memchr, memchr_iter};
 use oxrdf::{GraphName, Quad, TermRef};
 use oxrdfio::{JsonLdProfileSet, RdfFormat, RdfParseError, RdfParser, RdfSyntaxError};
 
-use super::{DEFAULT_GRAPH, Document};
+use super::{DEFAULT_GRAPH, Document, guards};
 use crate::input::source::Source;
 use crate::input::{BadInput, InputFormat, ReadError, ReadOptions, Timing};
 
@@ -35,7 +35,31 @@ pub(super) fn read(
         let invalid = |error| ReadError::Usage(format!("{base:?} is not a valid base IRI: {error}"));
         parser = parser.with_base_iri(base).map_err(invalid)?;
     }
-    let mut reader = Recent::new(source, syntax == RdfFormat::RdfXml)
+    if matches!(syntax, RdfFormat::Turtle | RdfFormat::TriG) {
+        return parse(source, parser, options, document);
+    }
+    let name = &document.name;
+    let mut whole = Vec::new();
+    source.read_to_end(&mut whole).map_err(|error| ReadError::unreadable(name, error))?;
+    if syntax == RdfFormat::RdfXml {
+        guards::xml_entities(name, &whole)?;
+        parse(&mut &whole[..], parser, options, document)?;
+        guards::xml_is_complete(&document.name, &whole)
+    } else {
+        guards::json_ld_depth(name, &whole)?;
+        guards::json_ld_terms(name, &whole, parser.clone(), options.skip_bad, &mut document.summary)?;
+        parse(&mut &whole[..], parser, options, document)
+    }
+}
+
+fn parse(
+    reader: &mut dyn Read,
+    parser: RdfParser,
+    options: &ReadOptions,
+    document: &mut Document,
+) -> Result<(), ReadError> {
+    let syntax = parser.format();
+    let mut reader = Recent::new(reader, syntax == RdfFormat::RdfXml)
         .map_err(|error| ReadError::unreadable(&document.name, error))?;
     let mut spelling = String::new();
     let mut failure = None;
@@ -53,6 +77,7 @@ pub(super) fn read(
         Some(RdfParseError::Syntax(error)) => Err(reader.describe(&document.name, &error).into()),
         // JSON-LD ignores every key that no context defines, so plain JSON would vanish without a word.
         None if document.statements.is_empty()
+            && document.summary.skipped == 0
             && matches!(syntax, RdfFormat::JsonLd { .. })
             && !matches!(options.timing, Timing::Static { .. }) =>
         {

@@ -7,6 +7,8 @@ use std::io::{self, Read};
 
 use memchr::{memchr2, memrchr2};
 
+const SMALL_BYTES: usize = 128 << 10;
+
 pub(super) struct Chunks<R> {
     reader: R,
     chunk_bytes: usize,
@@ -35,7 +37,8 @@ impl<R: Read> Chunks<R> {
         buffer[..filled].copy_from_slice(&self.carry);
         self.carry.clear();
         loop {
-            filled = self.fill(buffer, filled, filled + self.chunk_bytes)?;
+            let wanted = (filled + 1).next_multiple_of(self.chunk_bytes);
+            filled = self.fill(buffer, filled, wanted)?;
             if self.exhausted {
                 return Ok(filled);
             }
@@ -58,7 +61,9 @@ impl<R: Read> Chunks<R> {
         while filled < wanted && !self.exhausted {
             if filled == buffer.len() {
                 // Growing by steps keeps a small input cheap.
-                buffer.resize((filled * 8).max(2048).min(wanted), 0);
+                let length = if filled < SMALL_BYTES { (filled * 8).max(2048).min(wanted) } else { wanted };
+                buffer.reserve_exact(length - filled);
+                buffer.resize(length, 0);
             }
             let end = wanted.min(buffer.len());
             let mut length = self.reader.read(&mut buffer[filled..end])?;

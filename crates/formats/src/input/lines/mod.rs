@@ -1,6 +1,6 @@
 //! Event lines, N-Quads and N-Triples: one statement a line.
 //!
-//! The caller's thread reads and cuts chunks of whole lines. Each chunk is parsed on a thread of its own into
+//! The caller's thread reads and cuts chunks of whole lines. Workers take turns to parse a chunk into
 //! one batch, and batches are handed on in order. As many chunks are in memory as there are cores.
 
 mod chunks;
@@ -9,9 +9,8 @@ mod speller;
 
 use std::collections::VecDeque;
 use std::num::NonZero;
-use std::panic::resume_unwind;
-use std::sync::LazyLock;
-use std::thread;
+use std::sync::{LazyLock, mpsc};
+use std::{io, thread};
 
 use arrow::record_batch::RecordBatch;
 
@@ -24,8 +23,8 @@ pub(super) use speller::Speller;
 /// The longest line that is read.
 pub const LINE_BYTES_MAX: usize = 16 << 20;
 
-/// About 100,000 typical lines.
-const CHUNK_BYTES: usize = 8 << 20;
+/// About 75,000 typical lines.
+const CHUNK_BYTES: usize = 6 << 20;
 
 /// Past 16 threads, the one that reads cannot keep up.
 static THREADS: LazyLock<usize> =
@@ -52,20 +51,45 @@ impl Rules {
     }
 }
 
-/// What one chunk needs, reused for later ones.
-#[derive(Default)]
-struct Worker {
-    buffer: Vec<u8>,
-    builder: QuadBuilder,
-}
-
 /// A chunk's batch, summary and count of line ends. Line numbers in it count from the chunk's start.
 type Parsed = Result<(RecordBatch, Summary, u64), ReadError>;
 
+fn parse_chunk(builder: &mut QuadBuilder, name: &str, chunk: &[u8], rules: Rules) -> Parsed {
+    let (summary, lines) = parse(builder, name, chunk, rules)?;
+    Ok((builder.finish(), summary, lines))
+}
+
+/// A thread that takes a buffer and its chunk's length, and returns the buffer with the result. It ends when
+/// this is dropped. Its channels fail only if it has panicked, which its scope then passes on.
+struct Worker {
+    chunks: mpsc::Sender<(Vec<u8>, usize)>,
+    results: mpsc::Receiver<(Vec<u8>, Parsed)>,
+}
+
 impl Worker {
-    fn parse(&mut self, name: &str, length: usize, rules: Rules) -> Parsed {
-        let (summary, lines) = parse(&mut self.builder, name, &self.buffer[..length], rules)?;
-        Ok((self.builder.finish(), summary, lines))
+    fn spawn<'scope>(
+        scope: &'scope thread::Scope<'scope, '_>,
+        name: &'scope str,
+        rules: Rules,
+    ) -> io::Result<Self> {
+        let (chunks, inbox) = mpsc::channel::<(Vec<u8>, usize)>();
+        let (outbox, results) = mpsc::channel();
+        thread::Builder::new().name("parse-lines".into()).spawn_scoped(scope, move || {
+            let mut builder = QuadBuilder::new();
+            inbox.into_iter().try_for_each(|(buffer, length)| {
+                let parsed = parse_chunk(&mut builder, name, &buffer[..length], rules);
+                outbox.send((buffer, parsed)).ok()
+            })
+        })?;
+        Ok(Self { chunks, results })
+    }
+
+    fn start(&self, buffer: Vec<u8>, length: usize) -> io::Result<()> {
+        self.chunks.send((buffer, length)).map_err(io::Error::other)
+    }
+
+    fn wait(&self) -> io::Result<(Vec<u8>, Parsed)> {
+        self.results.recv().map_err(io::Error::other)
     }
 }
 
@@ -75,38 +99,36 @@ pub(super) fn read<E: From<ReadError>>(
     mut sink: impl FnMut(RecordBatch) -> Result<(), E>,
 ) -> Result<Summary, E> {
     let name = &source.name.clone();
+    let unreadable = |error| ReadError::unreadable(name, error);
     let mut chunks = Chunks::new(&mut *source, CHUNK_BYTES, LINE_BYTES_MAX);
     let mut total = Total::default();
     thread::scope(|scope| {
-        let mut running: VecDeque<thread::ScopedJoinHandle<'_, (Worker, Parsed)>> = VecDeque::new();
-        let mut worker = Worker::default();
-        let unreadable = |error| ReadError::unreadable(name, error);
+        let (mut busy, mut idle, mut buffer) = (VecDeque::<Worker>::new(), None, Vec::new());
         loop {
-            let length = chunks.next(&mut worker.buffer).map_err(unreadable)?;
+            let length = chunks.next(&mut buffer).map_err(unreadable)?;
             if chunks.is_exhausted() {
-                let last = worker.parse(name, length, rules);
-                running.into_iter().try_for_each(|thread| total.add(join(thread).1, &mut sink))?;
+                // This thread has nothing left to read. So an input of one chunk never leaves it.
+                let last = parse_chunk(&mut QuadBuilder::new(), name, &buffer[..length], rules);
+                for worker in busy {
+                    total.add(worker.wait().map_err(unreadable)?.1, &mut sink)?;
+                }
                 return total.add(last, &mut sink);
             }
-            let mut busy = std::mem::take(&mut worker);
-            let work = move || {
-                let parsed = busy.parse(name, length, rules);
-                (busy, parsed)
-            };
-            running.push_back(thread::Builder::new().spawn_scoped(scope, work).map_err(unreadable)?);
-            if running.len() >= *THREADS
-                && let Some((idle, parsed)) = running.pop_front().map(join)
+            let worker =
+                idle.take().map_or_else(|| Worker::spawn(scope, name, rules), Ok).map_err(unreadable)?;
+            worker.start(std::mem::take(&mut buffer), length).map_err(unreadable)?;
+            busy.push_back(worker);
+            if busy.len() >= *THREADS
+                && let Some(oldest) = busy.pop_front()
             {
-                worker = idle;
+                let parsed;
+                (buffer, parsed) = oldest.wait().map_err(unreadable)?;
+                idle = Some(oldest);
                 total.add(parsed, &mut sink)?;
             }
         }
     })?;
     Ok(Summary { hash: source.hash(), ..total.summary })
-}
-
-fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// The chunks so far.

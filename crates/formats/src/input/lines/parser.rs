@@ -8,6 +8,7 @@ use memchr::{memchr, memchr2};
 
 use super::{LINE_BYTES_MAX, Rules, Speller};
 use crate::input::builder::Column;
+use crate::input::dictionary::equal;
 use crate::input::{BadInput, InputFormat, QuadBuilder, ReadError, Summary};
 use crate::{text, time};
 
@@ -49,7 +50,7 @@ pub(in crate::input) fn parse(
     while !text.is_empty() {
         let (line, rest) = text.split_at(memchr2(b'\n', b'\r', text).unwrap_or(text.len()));
         let mark = rules.skip_bad.then(|| parser.builder.mark());
-        if let Err(fault) = parser.line(line) {
+        if let Err(fault) = parser.line(line, text) {
             let cause = match *fault {
                 Reason::Line(cause) => cause,
                 Reason::Input(error) => return Err(error),
@@ -74,8 +75,9 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    /// `text` starts with the line.
     #[inline]
-    fn line(&mut self, line: &'a [u8]) -> Result<(), Fault> {
+    fn line(&mut self, line: &'a [u8], text: &[u8]) -> Result<(), Fault> {
         if line.len() > LINE_BYTES_MAX {
             return Err(fault(format!("the line is longer than the limit of {} MiB", LINE_BYTES_MAX >> 20)));
         }
@@ -97,7 +99,11 @@ impl<'a> Parser<'a> {
             _ => return Err(expected("a predicate (an <IRI>)", rest)),
         };
         let object = match rest {
-            [b'"', ..] => literal(objects, speller, &mut rest, is_event)?,
+            [b'"', ..] if is_event => {
+                let ahead = &text[line.len() - rest.len()..];
+                reading(objects, speller, &mut rest, ahead)?
+            }
+            [b'"', ..] => literal(objects, speller, &mut rest, false)?,
             [b'<' | b'_', ..] => node(objects, speller, &mut rest)?,
             _ => return Err(expected("an object (an <IRI>, a _:label or a value in double quotes)", rest)),
         };
@@ -127,7 +133,9 @@ impl<'a> Parser<'a> {
 
     #[inline]
     fn timestamp(&mut self, rest: &mut &'a [u8]) -> Result<i64, Fault> {
-        if let Some(after @ [b'<' | b'_', ..]) = rest.strip_prefix(self.timestamp) {
+        if let Some((start, after @ [b'<' | b'_', ..])) = rest.split_at_checked(self.timestamp.len())
+            && equal(start, self.timestamp)
+        {
             *rest = after;
             return Ok(self.time_ms);
         }
@@ -214,8 +222,38 @@ fn iri_length(text: &[u8]) -> Result<usize, Fault> {
     memchr(b'>', text).map(|last| last + 1).ok_or_else(|| fault("an IRI lacks its closing >"))
 }
 
-/// Takes a literal, and the space after it. In an event, an untyped plain number is a number.
+/// Takes an event's literal, and the space after it. `ahead` starts as `rest` does, and goes on past the line.
+///
+/// Readings are mostly short numbers of varying length. Treating one as a machine word spares the branches on
+/// that length, which the processor cannot predict.
 #[inline(always)]
+fn reading(column: &mut Column, speller: &mut Speller, rest: &mut &[u8], ahead: &[u8]) -> Result<u32, Fault> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let Some(word) = ahead[1..].first_chunk().map(|bytes| u64::from_le_bytes(*bytes)) else {
+        return literal(column, speller, rest, true);
+    };
+    // The lowest bit set here is the top bit of the first quote.
+    let others = word ^ (ONES * u64::from(b'"'));
+    let quotes = others.wrapping_sub(ONES) & !others & (ONES << 7);
+    let after = rest.get(2 + quotes.trailing_zeros() as usize / 8..).map(skip_space);
+    let Some(after) = after.filter(|after| quotes != 0 && !matches!(after, [b'^' | b'@', ..])) else {
+        return literal(column, speller, rest, true);
+    };
+    let key = word & (quotes ^ (quotes - 1));
+    if let Some(&id) = column.short_numbers.get(&key) {
+        *rest = after;
+        return Ok(id);
+    }
+    let known = column.terms.len();
+    let id = literal(column, speller, rest, true)?;
+    // Bytes that were read as a number hold no escaped quote, so the quote found above did end them.
+    if (id as usize) < known && matches!(column.terms.get_bytes(id), [b'0'..=b'9' | b'-', ..]) {
+        column.short_numbers.insert(key, id);
+    }
+    Ok(id)
+}
+
+/// Takes a literal, and the space after it. In an event, an untyped plain number is a number.
 fn literal(
     column: &mut Column,
     speller: &mut Speller,
