@@ -60,7 +60,12 @@ impl Error {
 
 impl From<redis::RedisError> for Error {
     fn from(error: redis::RedisError) -> Self {
-        Self::Redis(error.to_string())
+        // A pipeline reports each of its commands, usually with the same cause.
+        let replies = error.clone().into_server_errors();
+        Self::Redis(match replies.as_deref() {
+            Some([(_, reply), ..]) => format!("{} {}", reply.code(), reply.details().unwrap_or_default()),
+            _ => error.to_string(),
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! `bifrons-bench sidekiq` leaves others' jobs alone and keeps passwords to itself.
 
-use std::process::Command;
+use std::{net::TcpListener, process::Command, thread};
 
 use tempfile::TempDir;
 
@@ -13,6 +13,7 @@ crate::tests! {
     a_url_without_a_database_means_13: "redis-server";
     passwords_stay_out_of_all_output: "redis-server";
     tls_checks_the_certificate: "redis-server", "openssl";
+    a_full_server_is_named_and_can_be_cleared: "redis-server";
     mistakes_are_named;
 }
 
@@ -135,8 +136,20 @@ fn tls_checks_the_certificate() {
     assert_eq!(number(&trusted.says("rediss://").json()["results"][0]["total_jobs"]), 50);
 }
 
+fn a_full_server_is_named_and_can_be_cleared() {
+    let redis = Redis::start();
+    redis.prefill("--jobs 50 --payload-size 100000").exits(0);
+    redis.query::<()>(&["CONFIG", "SET", "maxmemory", "3mb"]);
+    redis.trial("--workers 1 --jobs 5").exits(1).says("too full").says("--allow-foreign-jobs");
+    let output = redis.prefill("--jobs 100000 --allow-foreign-jobs").exits(1).output();
+    assert_eq!(output.matches("OOM").count(), 1, "{output}");
+    assert!(redis.length() > 50, "the old jobs made room for new ones");
+}
+
 fn mistakes_are_named() {
-    let url = format!("redis://127.0.0.1:{}", free_ports());
+    let hangs_up = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", hangs_up.local_addr().unwrap());
+    thread::spawn(move || hangs_up.incoming().for_each(drop));
     for (arguments, cause) in [
         ("", "cannot connect"),
         ("--insecure", "--insecure needs --tls"),

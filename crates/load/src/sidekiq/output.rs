@@ -11,9 +11,6 @@ use crate::search::{Outcome, Verdict};
 use crate::text::{self, rounded};
 use crate::{Measurement, Second, Summary};
 
-/// A thread this busy may have been what held the trial back.
-const BUSY_CPU_SHARE: f64 = 0.95;
-
 /// Everything that a benchmark has found so far.
 #[derive(Debug)]
 pub struct Results<'a> {
@@ -257,7 +254,7 @@ impl Trial {
                     text::count(self.shortfall)
                 )
             }),
-            (self.cpu_share >= BUSY_CPU_SHARE).then_some(busy),
+            self.is_saturated().then_some(busy),
         ];
         warnings.into_iter().flatten().collect()
     }

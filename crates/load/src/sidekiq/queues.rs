@@ -7,7 +7,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
-use redis::{Connection, cmd, pipe};
+use redis::{Connection, Pipeline, cmd, pipe};
 
 use super::Benchmark;
 use super::job::{Job, Jobs, OwnId};
@@ -43,26 +43,39 @@ impl<'a> Queues<'a> {
             cmd("FLUSHDB").exec(&mut self.connection)?;
             return self.register();
         }
-        if !self.benchmark.settings.allow_foreign_jobs {
-            // A job that arrives after the check cancels the deletion.
-            let keys: Vec<_> = self.names.iter().map(|name| key(name)).collect();
-            cmd("WATCH").arg(keys).exec(&mut self.connection)?;
-            for (name, length) in self.names.iter().zip(self.lengths()?) {
-                self.require_own(name, length)?;
-            }
-        }
         let (mut delete, mut forget) = (pipe(), pipe());
         for name in self.names {
             delete.del(key(name)).ignore();
             forget.srem("queues", name).del(mark_key(name));
         }
-        if delete.atomic().query::<Option<()>>(&mut self.connection)?.is_none() {
-            return Err(Error::ForeignJobs(
-                "another client is using the queues, so nothing was deleted".into(),
-            ));
+        if self.benchmark.settings.allow_foreign_jobs {
+            delete.exec(&mut self.connection)?;
+        } else {
+            self.delete_if_own(&mut delete)?;
         }
         forget.exec(&mut self.connection)?;
         self.register()
+    }
+
+    /// Reads the queues through, then runs `delete` in a transaction that any change to them cancels.
+    fn delete_if_own(&mut self, delete: &mut Pipeline) -> Result<()> {
+        let keys: Vec<_> = self.names.iter().map(|name| key(name)).collect();
+        cmd("WATCH").arg(keys).exec(&mut self.connection)?;
+        for (name, length) in self.names.iter().zip(self.lengths()?) {
+            self.require_own(name, length)?;
+        }
+        match delete.atomic().query(&mut self.connection).map_err(Error::from) {
+            Ok(Some(())) => Ok(()),
+            Ok(None) => {
+                Err(Error::ForeignJobs("another client is using the queues, so nothing was deleted".into()))
+            }
+            Err(Error::Redis(reply)) if reply.starts_with("OOM") => Err(Error::Redis(
+                "too full to run the transaction that guards a deletion. The queues held only this tool's \
+                 jobs just now; --allow-foreign-jobs deletes them without the guard"
+                    .into(),
+            )),
+            Err(error) => Err(error),
+        }
     }
 
     /// Registers the queues and leaves their jobs, if those are this tool's. Returns how many there are.

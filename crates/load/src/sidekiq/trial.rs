@@ -20,6 +20,7 @@ use crate::{Error, Measurement, Pace, Pacer, Result, Schedule, Series, Window, c
 
 /// Fewer than a server's usual listen backlog.
 const CONNECTING_MAX: usize = 64;
+const SATURATED_CPU_SHARE: f64 = 0.95;
 
 /// What one trial measured. Counts and histograms cover the same window.
 #[derive(Clone, Debug)]
@@ -67,12 +68,19 @@ impl Trial {
         !self.timed_out && self.errors == 0 && self.lost == Some(0) && self.repeated == 0
     }
 
+    /// Whether one of this tool's threads was busy enough to have held the trial back.
+    pub(super) fn is_saturated(&self) -> bool {
+        self.cpu_share >= SATURATED_CPU_SHARE
+    }
+
     /// Whether the rate was sustained. A stall at the very end raises no latency, but leaves a shortfall.
     pub(super) fn verdict(&self) -> Verdict {
         if self.invalid.is_some() {
             Verdict::GeneratorLimited
         } else if self.succeeded() && search::is_level(&self.job) && self.shortfall * 10 <= self.completed() {
             Verdict::Sustained
+        } else if self.is_saturated() {
+            Verdict::GeneratorLimited
         } else {
             Verdict::Overloaded
         }
