@@ -26,6 +26,24 @@ pub fn write(
         Some(path) => replace(path, write),
         None => write(&mut io::stdout().lock()),
     };
+    report(outcome, path)
+}
+
+/// The same for a result without an end, which must show in its file as it comes.
+pub fn write_live(
+    path: Option<&Path>,
+    write: impl FnOnce(&mut dyn Write) -> Result<(), Failure>,
+) -> miette::Result<()> {
+    let outcome = match path {
+        Some(path) => File::create(path)
+            .map_err(|error| WriteError::Io(error).into())
+            .and_then(|mut file| write(&mut file)),
+        None => write(&mut io::stdout().lock()),
+    };
+    report(outcome, path)
+}
+
+fn report(outcome: Result<(), Failure>, path: Option<&Path>) -> miette::Result<()> {
     match (outcome, path) {
         (Ok(()), _) => Ok(()),
         (Err(Failure::Write(WriteError::Io(error))), _) if error.kind() == io::ErrorKind::BrokenPipe => {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bifrons::input::{InputFormat, ReadOptions, Timing, expand};
+use bifrons::input::{InputFormat, ReadOptions, Timing, expand, time_predicate};
 use bifrons::oxrdf::NamedNode;
 use bifrons::{LoadOptions, Loaded, Result, Source, Store};
 use clap::Args;
@@ -22,7 +22,7 @@ pub struct Reading {
     #[arg(long, value_name = "FORMAT")]
     pub input_format: Option<InputFormat>,
     /// The predicate that gives each observation or graph its time, as an IRI or sosa:resultTime
-    #[arg(long, visible_alias = "time-predicate", value_name = "IRI", value_parser = predicate)]
+    #[arg(long, visible_alias = "time-predicate", value_name = "IRI", value_parser = time_predicate)]
     pub time: Option<NamedNode>,
     /// Leave out bad lines and count them, where the default is to refuse the whole input
     #[arg(long)]
@@ -32,7 +32,7 @@ pub struct Reading {
 impl Reading {
     /// Appends the files that `patterns` name to a stream.
     pub fn load_stream(&self, store: &Store, stream: &str, patterns: &[&str]) -> Result<Loaded> {
-        let paths = patterns.iter().map(|pattern| expand(pattern)).collect::<Result<Vec<_>, _>>()?.concat();
+        let paths = expand_all(patterns)?;
         let sources = paths.iter().map(|path| Source::path(path, self.input_format)).collect();
         self.load(stream, &paths, |options| store.load(stream, sources, options))
     }
@@ -52,7 +52,7 @@ impl Reading {
     }
 
     /// Runs a load under a progress bar, and reports what it left out.
-    fn load(
+    pub fn load(
         &self,
         what: &str,
         paths: &[PathBuf],
@@ -68,6 +68,7 @@ impl Reading {
                 ..ReadOptions::default()
             },
             progress: Some(Arc::new(move |bytes| _ = counter.fetch_add(bytes, Ordering::Relaxed))),
+            ..LoadOptions::default()
         };
         let bar = Progress::of_bytes(format!("Reading {what}"), paths.iter().map(size).sum(), move || {
             read_bytes.load(Ordering::Relaxed)
@@ -82,6 +83,11 @@ impl Reading {
         }
         Ok(loaded)
     }
+}
+
+/// The files that paths and globs name.
+pub fn expand_all(patterns: &[&str]) -> Result<Vec<PathBuf>> {
+    Ok(patterns.iter().map(|pattern| expand(pattern)).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 /// A number with its noun.
@@ -100,18 +106,6 @@ fn graph(text: &str) -> Result<(Option<NamedNode>, String), String> {
         Some((name, path)) => Ok((Some(iri(name)?), path.to_owned())),
         None => Ok((None, text.to_owned())),
     }
-}
-
-fn predicate(text: &str) -> Result<NamedNode, String> {
-    const PREFIXES: [(&str, &str); 3] = [
-        ("sosa:", "http://www.w3.org/ns/sosa/"),
-        ("saref:", "https://saref.etsi.org/core/"),
-        ("prov:", "http://www.w3.org/ns/prov#"),
-    ];
-    let expanded = PREFIXES
-        .iter()
-        .find_map(|(prefix, namespace)| Some(format!("{namespace}{}", text.strip_prefix(prefix)?)));
-    iri(expanded.as_deref().unwrap_or(text))
 }
 
 fn iri(text: &str) -> Result<NamedNode, String> {

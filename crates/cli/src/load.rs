@@ -2,17 +2,20 @@
 
 use std::path::PathBuf;
 
-use bifrons::Store;
+use bifrons::{Loaded, Store};
 use clap::Args;
 use miette::Result;
 
 use crate::inputs::{Reading, count};
+use crate::remote::{Credentials, Remote};
+use crate::upload;
 
 pub const EXAMPLES: &str = "\
 Examples:
   bifrons load traffic 'traffic-*.nq.gz' --data store
   bifrons load rooms observations.ttl --time sosa:resultTime --data store
-  bifrons load --graph sensors.ttl --data store";
+  bifrons load --graph sensors.ttl --data store
+  bifrons load traffic traffic.nq --url http://127.0.0.1:8080";
 
 #[derive(Args)]
 pub struct Load {
@@ -23,23 +26,46 @@ pub struct Load {
     #[arg(value_name = "PATH")]
     paths: Vec<String>,
     /// The folder of the store, which is created if need be
-    #[arg(long, value_name = "DIR")]
-    data: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "url")]
+    data: Option<PathBuf>,
+    /// The server that has the store, such as http://127.0.0.1:8080
+    #[arg(long, conflicts_with = "data")]
+    url: Option<String>,
+    #[command(flatten)]
+    credentials: Credentials,
     #[command(flatten)]
     reading: Reading,
 }
 
 impl Load {
     pub fn load(self) -> Result<()> {
-        let store = Store::open(&self.data)?;
+        let reading = &self.reading;
+        if let Some(url) = &self.url {
+            let remote = Remote::new(url, &self.credentials)?;
+            let send =
+                |stream: &str, patterns: &[&str]| upload::send_stream(&remote, reading, stream, patterns);
+            return self.load_with(send, || upload::send_graphs(&remote, reading));
+        }
+        let store = Store::open(self.data.clone().unwrap_or_default())?;
+        self.load_with(
+            |stream, patterns| reading.load_stream(&store, stream, patterns),
+            || reading.load_graphs(&store),
+        )?;
+        Ok(store.close()?)
+    }
+
+    fn load_with(
+        &self,
+        load_stream: impl FnOnce(&str, &[&str]) -> bifrons::Result<Loaded>,
+        load_graphs: impl FnOnce() -> bifrons::Result<Option<Loaded>>,
+    ) -> Result<()> {
         if let Some(stream) = &self.stream {
             let patterns: Vec<_> = self.paths.iter().map(String::as_str).collect();
-            let loaded = self.reading.load_stream(&store, stream, &patterns)?;
-            eprintln!("Stored {} in {stream}.", count(loaded.events, "event"));
+            eprintln!("Stored {} in {stream}.", count(load_stream(stream, &patterns)?.events, "event"));
         }
-        if let Some(loaded) = self.reading.load_graphs(&store)? {
+        if let Some(loaded) = load_graphs()? {
             eprintln!("Stored {} in the static graphs.", count(loaded.events, "triple"));
         }
-        Ok(store.close()?)
+        Ok(())
     }
 }

@@ -1,10 +1,16 @@
 //! The `bifrons` command. Results go to standard output, and everything else to standard error.
 
 mod destination;
+mod follow;
 mod inputs;
 mod load;
 mod progress;
+mod remote;
+mod replay;
 mod run;
+mod serve;
+mod signals;
+mod upload;
 
 use std::process::ExitCode;
 
@@ -25,7 +31,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Evaluate a query over files or a store
+    /// Evaluate a query over files, a store or a server
     #[command(after_help = run::EXAMPLES)]
     Run(run::Run),
     /// Show a query's windows, instants and plan, and what is precomputed
@@ -33,6 +39,12 @@ enum Command {
     /// Append files to a stream of a store, or keep static graphs there
     #[command(after_help = load::EXAMPLES)]
     Load(load::Load),
+    /// Run queries continuously, behind an HTTP API
+    #[command(after_help = serve::EXAMPLES)]
+    Serve(serve::Serve),
+    /// Send a file of events to a server or an MQTT broker, at a rate
+    #[command(after_help = replay::EXAMPLES)]
+    Replay(replay::Replay),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +52,8 @@ fn main() -> ExitCode {
         Command::Run(run) => run.run(),
         Command::Explain(run) => run.explain(),
         Command::Load(load) => load.load(),
+        Command::Serve(serve) => serve.serve(),
+        Command::Replay(replay) => replay.replay(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -3,6 +3,8 @@
 mod aarhus;
 mod commands;
 mod manual;
+mod serve_openapi;
+mod server;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -18,6 +20,7 @@ fn main() -> Result<ExitCode> {
     trials.extend(aarhus::trials());
     trials.extend(commands::trials());
     trials.extend(manual::trials()?);
+    trials.extend(serve_openapi::trials());
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 

@@ -1,0 +1,109 @@
+//! Following a store that another process writes. Live operation needs a store of its own, so this copies.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use bifrons_formats::quads;
+use bifrons_log::{Kind, LoadOptions, Log, Snapshot, StreamView};
+use itertools::Itertools;
+
+use crate::error::{Error, Result};
+use crate::graphs::STATIC_STREAM;
+use crate::live::{Append, Live};
+use crate::load::spec;
+use crate::runtime::RUNTIME;
+use crate::store::Store;
+
+const PAUSE: Duration = Duration::from_millis(200);
+/// A look replays the write-ahead log. The pause is at least this many times as long as that took.
+const PAUSE_PER_LOOK: u32 = 10;
+
+/// Copies the events of a store into a [scratch](Store::scratch) one, first those it has and then those it gets.
+pub struct Mirror {
+    folder: PathBuf,
+    copy: Store,
+    copied: Vec<Copied>,
+}
+
+struct Copied {
+    stream: String,
+    /// `None` until the stream exists.
+    id: Option<u64>,
+    position: u64,
+}
+
+impl Mirror {
+    /// Copies the static graphs, and the names of the streams, so that a query binds as it would in `folder`.
+    pub fn open(folder: &Path, copy: &Store) -> Result<Self> {
+        let mirror = Self { folder: folder.to_owned(), copy: copy.clone(), copied: Vec::new() };
+        for stream in look(folder)?.streams() {
+            if stream.name() == STATIC_STREAM {
+                mirror.load(stream)?;
+            } else if stream.spec().kind == Kind::Quads {
+                copy.log.loader(stream.name(), spec(Kind::Quads)).commit(LoadOptions::default())?;
+            }
+        }
+        Ok(mirror)
+    }
+
+    /// Copies the history of a stream, which need not exist yet, and has [`Self::run`] follow it.
+    pub fn add(&mut self, name: &str) -> Result<()> {
+        let snapshot = look(&self.folder)?;
+        let stream = snapshot.stream(name);
+        stream.map(|stream| self.load(stream)).transpose()?;
+        let (id, position) = stream.map(|stream| (stream.id(), stream.next_position())).unzip();
+        self.copied.push(Copied { stream: name.to_owned(), id, position: position.unwrap_or(0) });
+        Ok(())
+    }
+
+    fn load(&self, stream: &StreamView) -> Result<()> {
+        let mut loader = self.copy.log.loader(stream.name(), spec(stream.spec().kind));
+        for batch in stream.rows_from(0) {
+            loader.push(without_position(&batch?)?)?;
+        }
+        Ok(loader.commit(LoadOptions::default()).map(drop)?)
+    }
+
+    /// Appends to `live`, which operates the copy, whatever the streams get from now on. It returns only to fail.
+    ///
+    /// This needs a Tokio runtime with a timer.
+    pub async fn run(mut self, live: &Live) -> Result<std::convert::Infallible> {
+        loop {
+            let (start, folder) = (Instant::now(), self.folder.clone());
+            let snapshot = RUNTIME.spawn_blocking(move || look(&folder)).await??;
+            let pause = PAUSE.max(start.elapsed() * PAUSE_PER_LOOK);
+            for copied in &mut self.copied {
+                copied.catch_up(&snapshot, live).await?;
+            }
+            drop(snapshot);
+            tokio::time::sleep(pause).await;
+        }
+    }
+}
+
+impl Copied {
+    async fn catch_up(&mut self, snapshot: &Snapshot, live: &Live) -> Result<()> {
+        let stream = snapshot.stream(&self.stream);
+        let (id, end) = stream.map(|stream| (stream.id(), stream.next_position())).unzip();
+        if self.id.is_some() && (id != self.id || end < Some(self.position)) {
+            return Err(Error::Conflict(format!("the stream \"{}\" was deleted or cut back", self.stream)));
+        }
+        let Some(stream) = stream else { return Ok(()) };
+        for batch in stream.rows_from(self.position) {
+            live.append(Append::new(&self.stream, vec![without_position(&batch?)?])).await?;
+        }
+        (self.id, self.position) = (id, stream.next_position());
+        Ok(())
+    }
+}
+
+fn look(folder: &Path) -> Result<Snapshot> {
+    Ok(Log::open_read_only(folder)?.snapshot())
+}
+
+fn without_position(batch: &RecordBatch) -> Result<RecordBatch> {
+    let schema = quads::schema();
+    let columns = schema.fields().iter().map(|field| batch[field.name()].clone()).collect_vec();
+    Ok(RecordBatch::try_new(schema, columns)?)
+}

@@ -1,0 +1,140 @@
+//! `bifrons load --url`: one request for each file of events, and one for all the static graphs.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::Path;
+use std::sync::Arc;
+
+use bifrons::arrow::array::AsArray;
+use bifrons::input::{Input, InputFormat, file_iri};
+use bifrons::{Bounds, Error, LoadOptions, Loaded, Result, Store};
+use reqwest::Method;
+use reqwest::blocking::Body;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::inputs::{Reading, count, expand_all};
+use crate::remote::Remote;
+
+/// What the server's messages call a file.
+const BODY: &str = "the body";
+
+#[derive(Deserialize)]
+struct Stored {
+    events: u64,
+    repeated: bool,
+    skipped: u64,
+    first_skipped: Option<String>,
+}
+
+pub fn send_stream(remote: &Remote, reading: &Reading, stream: &str, patterns: &[&str]) -> Result<Loaded> {
+    let paths = expand_all(patterns)?;
+    let mut formats = Vec::new();
+    for path in &paths {
+        Input::open(path)?;
+        formats.push(reading.input_format.map_or_else(|| InputFormat::of_stream_path(path), Ok)?);
+    }
+    // A wrong address or token shows before any file is sent.
+    remote.json::<IgnoredAny>(remote.request(Method::GET, &["streams"]))?;
+    reading.load(stream, &paths, |options| {
+        let mut loaded = Loaded::default();
+        for (index, (path, format)) in paths.iter().zip(formats).enumerate() {
+            let name = path.display().to_string();
+            let stored = send_file(remote, reading, stream, (path, format), options).map_err(|error| {
+                let earlier = if index > 0 {
+                    "\nThe files before it are stored, and are ignored if sent again."
+                } else {
+                    ""
+                };
+                Error::Invalid(error.to_string().replacen(BODY, &name, 1) + earlier)
+            })?;
+            if let Some(first) = stored.first_skipped.map(|first| first.replacen(BODY, &name, 1)) {
+                eprintln!("Skipped {} in {stream}. The first: {first}", count(stored.skipped, "bad record"));
+            }
+            loaded.events += stored.events;
+            loaded.repeated.extend(stored.repeated.then_some(name));
+        }
+        Ok(loaded)
+    })
+}
+
+fn send_file(
+    remote: &Remote,
+    reading: &Reading,
+    stream: &str,
+    (path, format): (&Path, InputFormat),
+    options: &LoadOptions,
+) -> Result<Stored> {
+    let (reader, base_iri): (Box<dyn Read + Send>, _) = if path == Path::new("-") {
+        (Box::new(io::stdin()), None)
+    } else {
+        let file =
+            File::open(path).map_err(|error| Error::Invalid(format!("cannot read {BODY}: {error}")))?;
+        (Box::new(file), file_iri(path))
+    };
+    let parameters = [
+        ("format", Some(format.name())),
+        ("skip_bad", reading.skip_bad.then_some("1")),
+        ("time_predicate", reading.time.as_ref().map(|predicate| predicate.as_str())),
+        ("base_iri", base_iri.as_deref()),
+    ];
+    let body = Body::new(Counted { reader, progress: options.progress.clone() });
+    remote.json(remote.request(Method::POST, &["streams", stream, "load"]).query(&parameters).body(body))
+}
+
+struct Counted {
+    reader: Box<dyn Read + Send>,
+    progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
+}
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.reader.read(buffer)?;
+        self.progress.iter().for_each(|progress| progress(length as u64));
+        Ok(length)
+    }
+}
+
+/// The files are merged here, as a local load merges them, so that the server replaces their graphs at once.
+pub fn send_graphs(remote: &Remote, reading: &Reading) -> Result<Option<Loaded>> {
+    let merged = Store::scratch();
+    let Some(loaded) = reading.load_graphs(&merged)? else { return Ok(None) };
+    if loaded.events > 0 {
+        let request = remote.request(Method::PUT, &["graphs"]).query(&[("format", "trig")]);
+        remote.json::<IgnoredAny>(request.body(as_trig(&merged)?))?;
+    }
+    // An empty file empties its graph. A file without a name may hold named graphs only.
+    let filled = merged.graphs()?;
+    for (name, _) in reading.graphs.iter().filter(|(name, _)| filled.iter().all(|(graph, _)| graph != name)) {
+        let target = match name {
+            Some(name) => ("graph", name.as_str()),
+            None if loaded.events == 0 => ("default", ""),
+            None => continue,
+        };
+        match remote.json::<IgnoredAny>(remote.request(Method::DELETE, &["graphs"]).query(&[target])) {
+            Ok(_) | Err(Error::NotFound(_)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(Some(loaded))
+}
+
+/// All static graphs in a temporary file. The cells of a result are in Turtle's syntax already.
+fn as_trig(store: &Store) -> Result<File> {
+    use std::io::Write;
+    let unwritable = |error: io::Error| Error::Invalid(format!("cannot write a temporary file: {error}"));
+    let query = store.prepare("SELECT ?g ?s ?p ?o { { ?s ?p ?o } UNION { GRAPH ?g { ?s ?p ?o } } }", None)?;
+    let mut file = io::BufWriter::new(tempfile::tempfile().map_err(unwritable)?);
+    for batch in query.run(Bounds::default())? {
+        let batch = batch?;
+        let columns = ["g", "s", "p", "o"].map(|name| batch[name].as_string::<i32>().iter());
+        let [graphs, subjects, predicates, objects] =
+            columns.map(|cells| cells.map(Option::unwrap_or_default));
+        for (graph, subject, predicate, object) in itertools::izip!(graphs, subjects, predicates, objects) {
+            writeln!(file, "{graph} {{ {subject} {predicate} {object} }}").map_err(unwritable)?;
+        }
+    }
+    let mut file = file.into_inner().map_err(|error| unwritable(error.into_error()))?;
+    file.rewind().map_err(unwritable)?;
+    Ok(file)
+}

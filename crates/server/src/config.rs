@@ -1,0 +1,133 @@
+//! `bifrons.toml`. An unknown key is an error, and no error quotes a line, since that may hold a secret.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bifrons_connect::MqttBroker;
+use serde::Deserialize;
+
+use crate::error::StartError;
+use crate::streams::SettingsRequest;
+use crate::values::{Milliseconds, Origin, Size, StartAt, Token};
+
+/// All that a server is told at its start.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// `[server]`.
+    pub server: Settings,
+    /// `[streams.NAME]`: settings that replace the stored ones at each start.
+    pub streams: BTreeMap<String, SettingsRequest>,
+    /// `[queries.ID]`: queries that run whenever the server does.
+    pub queries: BTreeMap<String, DeclaredQuery>,
+    /// `[mqtt.NAME]`: brokers, with their sources and sinks.
+    pub mqtt: BTreeMap<String, MqttBroker>,
+    /// The URL of the broker for plain stream IRIs.
+    #[serde(skip)]
+    pub default_broker: Option<String>,
+    /// Where the file was.
+    #[serde(skip)]
+    folder: PathBuf,
+}
+
+/// Where the server listens, what it lets in, and what it may use.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// An address or name. Any but a loopback one needs a token.
+    pub host: String,
+    /// 0 takes any free port.
+    pub port: u16,
+    /// The folder of the store.
+    pub data: PathBuf,
+    /// What every request must then bear.
+    pub token: Option<Token>,
+    /// A file that holds the token, in place of `token`.
+    pub token_file: Option<PathBuf>,
+    /// The other sites whose pages may call the server.
+    pub allow_origins: Vec<Origin>,
+    /// The names by which clients may reach the server, besides `localhost` and `host`.
+    pub allow_hosts: Vec<String>,
+    /// For the tables of all queries together. The default is half of the machine's or container's memory.
+    pub memory_limit: Option<Size>,
+    /// The only folder from which a replay reads. Without one, replays are refused.
+    pub replay_dir: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            host: "127.0.0.1".into(),
+            port: 8080,
+            data: "data/storage".into(),
+            token: None,
+            token_file: None,
+            allow_origins: Vec::new(),
+            allow_hosts: Vec::new(),
+            memory_limit: None,
+            replay_dir: None,
+        }
+    }
+}
+
+/// A query in the configuration. It has either `file` or `janusql`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DeclaredQuery {
+    /// The file that holds it.
+    pub file: Option<PathBuf>,
+    /// Its text.
+    pub janusql: Option<String>,
+    /// Where it starts the first time. The default is the live end.
+    pub from: Option<StartAt>,
+    /// How long its results are kept. The default is for ever.
+    pub retention: Option<Milliseconds>,
+}
+
+impl Config {
+    /// Reads a file. The paths in it are relative to its folder.
+    pub fn read(path: &Path) -> Result<Self, StartError> {
+        let text = read_text(path)?;
+        let mut config: Self = toml::from_str(&text).map_err(|error| {
+            let before = error.span().map_or("", |span| &text[..text.floor_char_boundary(span.start)]);
+            let line = before.matches('\n').count() + 1;
+            StartError::Config(format!("{}, line {line}: {}", path.display(), error.message()))
+        })?;
+        config.folder = path.parent().unwrap_or(path).to_owned();
+        let Settings { data, token_file, replay_dir, .. } = &mut config.server;
+        let files = config.queries.values_mut().flat_map(|query| &mut query.file);
+        for path in files.chain([data]).chain(token_file).chain(replay_dir) {
+            *path = config.folder.join(&path);
+        }
+        Ok(config)
+    }
+
+    pub(crate) fn connectors(&self) -> Result<bifrons_connect::Config, StartError> {
+        let mut config = bifrons_connect::Config { mqtt: self.mqtt.clone() };
+        config.resolve_paths(&self.folder);
+        if let Some(url) = &self.default_broker {
+            config.set_default_broker(url)?;
+        }
+        Ok(config)
+    }
+}
+
+impl Settings {
+    /// The token, wherever it is.
+    pub(crate) fn read_token(&self) -> Result<Option<Token>, StartError> {
+        match (&self.token, &self.token_file) {
+            (Some(_), Some(_)) => Err(StartError::Config("give either token or token_file, not both".into())),
+            (None, Some(path)) => (read_text(path)?.parse().map(Some))
+                .map_err(|error| StartError::Config(format!("{}: {error}", path.display()))),
+            (token, None) => Ok(token.clone()),
+        }
+    }
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String, StartError> {
+    std::fs::read_to_string(path)
+        .map_err(|error| StartError::Config(format!("cannot read {}: {error}", path.display())))
+}

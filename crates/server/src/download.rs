@@ -1,0 +1,105 @@
+//! Replies that are written while they are computed.
+//!
+//! A failure before the first bytes is an ordinary refusal. After them, the reply gets a last line of
+//! `{"error": …}` and is broken off. The line is for people, and for clients behind a proxy that hides the break.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use bifrons::arrow::array::RecordBatch;
+use bifrons::arrow::datatypes::SchemaRef;
+use bifrons::output::{OutputFormat, Shape, Writer};
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+
+use crate::error::{Refusal, Result};
+use crate::limits::READER_TIMEOUT;
+
+/// Chunks that wait for the client. The query pauses while that many do.
+const CHUNKS_AHEAD: usize = 4;
+/// A break discards what is not yet sent, so the last line gets this head start.
+const LAST_WORDS_TIME: Duration = Duration::from_millis(100);
+
+/// A body that is broken off at the first failure.
+pub fn body(chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Body {
+    Body::from_stream(chunks.flat_map(|chunk| match chunk {
+        Ok(bytes) => stream::iter([Ok(bytes)]).left_stream(),
+        Err(refusal) => {
+            let line = Bytes::from(format!("\n{}\n", refusal.body()));
+            let failure = async {
+                tokio::time::sleep(LAST_WORDS_TIME).await;
+                Err(io::Error::other("the reply failed midway"))
+            };
+            stream::iter([Ok(line)]).chain(stream::once(failure)).right_stream()
+        }
+    }))
+}
+
+/// The rows of a query, and how to write them.
+pub struct Download {
+    pub rows: BoxStream<'static, Result<RecordBatch>>,
+    pub schema: SchemaRef,
+    pub shape: Shape,
+    pub format: OutputFormat,
+    /// Whether the reply starts at once, and holds no rows back.
+    pub is_live: bool,
+    pub turn: OwnedSemaphorePermit,
+}
+
+impl Download {
+    /// Writes on a thread of its own. When the client goes, the rows are dropped, which cancels the query.
+    pub async fn reply(self) -> Result<Response> {
+        let (sender, mut receiver) = mpsc::channel(CHUNKS_AHEAD);
+        let (media_type, is_live, runtime) = (self.format.media_type(), self.is_live, Handle::current());
+        let writing = tokio::task::spawn_blocking(move || self.write(&Outlet { sender, runtime }));
+        let outcome = stream::once(async { writing.await.map_err(Refusal::internal)? });
+        let failure = outcome.filter_map(async |outcome: Result<()>| outcome.err().map(Err));
+        let mut chunks =
+            stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure).boxed().fuse();
+        let first = if is_live { None } else { chunks.next().await.transpose()? };
+        let headers = [(header::CONTENT_TYPE, media_type), (header::VARY, "accept")];
+        Ok((headers, body(stream::iter(first.map(Ok)).chain(chunks))).into_response())
+    }
+
+    fn write(mut self, outlet: &Outlet) -> Result<()> {
+        let _turn = self.turn;
+        let mut writer = Writer::new(outlet, self.format, self.shape, &self.schema)?;
+        loop {
+            let next = outlet.runtime.block_on(async {
+                tokio::select! {
+                    next = self.rows.next() => Ok(next),
+                    () = outlet.sender.closed() => Err(Refusal::bad_request("the client has gone")),
+                }
+            });
+            let Some(batch) = next? else { break };
+            writer.write(&batch?)?;
+            if self.is_live {
+                writer.flush()?;
+            }
+        }
+        writer.finish()?;
+        Ok(())
+    }
+}
+
+struct Outlet {
+    sender: mpsc::Sender<Bytes>,
+    runtime: Handle,
+}
+
+impl Write for &Outlet {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent =
+            self.runtime.block_on(self.sender.send_timeout(Bytes::copy_from_slice(bytes), READER_TIMEOUT));
+        sent.map(|()| bytes.len()).map_err(|_| io::Error::other("the client stopped reading"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

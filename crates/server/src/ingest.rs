@@ -1,0 +1,176 @@
+//! Storing events. A request is stored whole or not at all, and answered once it is synced.
+//!
+//! A body that fits in memory becomes one commit of the write-ahead log. A longer one streams into segments, as
+//! a file does.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use bifrons::arrow::array::RecordBatch;
+use bifrons::input::{self, BadInput, Input, InputFormat, ReadError, ReadOptions, Summary, Timing};
+use bifrons::live::{Append, Appended};
+use bifrons::{LoadOptions, Repeats, Source};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Refusal, Result, blocking};
+use crate::extract::{Name, Parameters};
+use crate::limits::{HELD_BODY_BYTES_MAX, HELD_TEXT_BYTES_MAX, IDEMPOTENCY_KEY_BYTES_MAX};
+use crate::upload::{self, Held, SMALL_BYTES, Upload};
+use crate::values::Flag;
+use crate::{App, Shared};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reading {
+    format: Option<String>,
+    #[serde(alias = "skip-bad")]
+    skip_bad: Flag,
+    #[serde(alias = "time-predicate", alias = "time")]
+    time_predicate: Option<String>,
+    base_iri: Option<String>,
+    /// Names the sender, which then has a watermark of its own.
+    source: String,
+}
+
+impl Reading {
+    fn options(&self, timing: Timing) -> Result<ReadOptions> {
+        let predicate = self.time_predicate.as_deref().map(input::time_predicate).transpose()?;
+        Ok(ReadOptions {
+            timing: predicate.map_or(timing, Timing::Predicate),
+            base_iri: self.base_iri.clone(),
+            skip_bad: self.skip_bad.0,
+            ..ReadOptions::default()
+        })
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Stored {
+    events: u64,
+    repeated: bool,
+    repeated_events: u64,
+    future_events: u64,
+    skipped: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_skipped: Option<String>,
+}
+
+impl Stored {
+    fn skipping(skipped: u64, first: Option<Box<BadInput>>) -> Self {
+        Self { skipped, first_skipped: first.map(|first| first.to_string()), ..Self::default() }
+    }
+}
+
+pub async fn append(
+    State(app): Shared,
+    Name(stream): Name,
+    Parameters(reading): Parameters<Reading>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Stored>> {
+    let format = upload::format(&headers, reading.format.as_deref())?;
+    let idempotency_key = idempotency_key(&headers)?;
+    let mut options = reading.options(Timing::Clock(app.live.clock().now_ms()))?;
+    // Two requests with equal content are two observations, with blank nodes of their own.
+    options.blank_scope = fastrand::u128(..);
+    let upload = Upload::hold(body, &headers, &app.limits).await?;
+    if let Some(body) = upload.whole() {
+        let (mut parsed, mut parser) = (None, None);
+        if body.bytes <= SMALL_BYTES && is_line_by_line(format, &options) {
+            parsed = parse(body.clone(), format, options.clone(), SMALL_BYTES as u64)?;
+        }
+        if parsed.is_none() {
+            parser = Some(app.limits.parsers.take(1).await);
+            let options = options.clone();
+            parsed = blocking(move || Ok(parse(body, format, options, HELD_TEXT_BYTES_MAX)?)).await?;
+        }
+        if let Some((batches, summary)) = parsed {
+            let append =
+                Append { partition: reading.source, idempotency_key, ..Append::new(stream, batches) };
+            let acknowledgement = app.live.submit(append).await?;
+            drop((upload, parser));
+            let Appended { events, repeated, repeated_events, future_events, .. } = acknowledgement.await?;
+            let stored = Stored::skipping(summary.skipped, summary.first_skipped);
+            return Ok(Json(Stored { events, repeated, repeated_events, future_events, ..stored }));
+        }
+    }
+    if app.live.stream(&stream).is_ok_and(|stream| !stream.settings.event_key.is_empty()) {
+        let message = format!(
+            "a stream with an event key takes bodies of up to {} MiB, or {} MiB decompressed: send it in parts",
+            HELD_BODY_BYTES_MAX >> 20,
+            HELD_TEXT_BYTES_MAX >> 20
+        );
+        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+    }
+    let repeats = idempotency_key.map_or(Repeats::Never, Repeats::SameKey);
+    store_segments(&app, stream, upload, format, LoadOptions { read: options, repeats, progress: None }).await
+}
+
+/// Stores a file as `bifrons load` does: its events need times of their own, and the same content counts once.
+pub async fn load(
+    State(app): Shared,
+    Name(stream): Name,
+    Parameters(reading): Parameters<Reading>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Stored>> {
+    let format = upload::format(&headers, reading.format.as_deref())?;
+    let repeats = idempotency_key(&headers)?.map_or(Repeats::SameContent, Repeats::SameKey);
+    let options = LoadOptions { read: reading.options(Timing::Stated)?, repeats, progress: None };
+    store_segments(&app, stream, Upload::new(body), format, options).await
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = str::from_utf8(key.as_bytes())
+        .ok()
+        .filter(|key| (1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()));
+    let refusal = || {
+        Refusal::bad_request(format!("an Idempotency-Key is 1 to {IDEMPOTENCY_KEY_BYTES_MAX} bytes of text"))
+    };
+    Ok(Some(key.ok_or_else(refusal)?.to_owned()))
+}
+
+/// Whether the input is read in bounded memory, and not as one document.
+fn is_line_by_line(format: InputFormat, options: &ReadOptions) -> bool {
+    format == InputFormat::EventLines && !matches!(options.timing, Timing::Predicate(_))
+}
+
+/// The events of a body, unless it is longer than `bytes_max` once it is decompressed.
+fn parse(
+    body: Held,
+    format: InputFormat,
+    options: ReadOptions,
+    bytes_max: u64,
+) -> Result<Option<(Vec<RecordBatch>, Summary)>, ReadError> {
+    let (options, mut batches) = (ReadOptions { bytes_max: Some(bytes_max), ..options }, Vec::new());
+    let outcome = input::read(Input::new(upload::NAME, body), format, &options, |batch| {
+        batches.push(batch);
+        Ok(())
+    });
+    match outcome {
+        Err(ReadError::TooLarge(_)) => Ok(None),
+        outcome => Ok(Some((batches, outcome?))),
+    }
+}
+
+async fn store_segments(
+    app: &App,
+    stream: String,
+    upload: Upload,
+    format: InputFormat,
+    mut options: LoadOptions,
+) -> Result<Json<Stored>> {
+    options.read.bytes_max =
+        (!is_line_by_line(format, &options.read)).then_some(app.limits.memory_bytes as u64);
+    let (turn, store, reader) =
+        (app.limits.loads.take(1).await, app.live.store().clone(), upload.into_reader());
+    let loaded = blocking(move || {
+        let _turn = turn;
+        store.load(&stream, vec![Source::reader(upload::NAME, reader, format)], &options)
+    });
+    let loaded = loaded.await?;
+    let stored = Stored::skipping(loaded.skipped, loaded.first_skipped);
+    Ok(Json(Stored { events: loaded.events, repeated: !loaded.repeated.is_empty(), ..stored }))
+}

@@ -1,0 +1,54 @@
+//! Janus's `/health` and `/ops/status`.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use bifrons::live::QueryState;
+use serde_json::{Value, json};
+
+use crate::Shared;
+
+/// The status code, and the words for the server and for its store.
+fn verdict(storage_error: Option<&str>) -> (StatusCode, &'static str, &'static str, &'static str) {
+    match storage_error {
+        None => (StatusCode::OK, "ok", "Bifrons is running", "ok"),
+        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "degraded", "The store needs attention", "error"),
+    }
+}
+
+pub async fn health(State(app): Shared) -> (StatusCode, Json<Value>) {
+    let error = app.live.health().storage_error;
+    let (code, status, message, storage) = verdict(error.as_deref());
+    let body =
+        json!({"status": status, "message": message, "storage_status": storage, "storage_error": error});
+    (code, Json(body))
+}
+
+pub async fn operations(State(app): Shared) -> (StatusCode, Json<Value>) {
+    let (health, queries, connectors) = (app.live.health(), app.live.queries(), app.connectors.status());
+    let (code, status, message, storage) = verdict(health.storage_error.as_deref());
+    let count = |test: fn(&QueryState) -> bool| queries.iter().filter(|query| test(&query.state)).count();
+    let body = json!({
+        "status": status,
+        "message": message,
+        "storage": {
+            "status": storage,
+            "background_flush_error": health.storage_error,
+            "is_backlogged": health.is_backlogged,
+        },
+        "replay": app.replayer.status(),
+        "queries": {
+            "total_registered_queries": queries.len(),
+            "active_runtime_queries": count(QueryState::is_running),
+            "registered_queries": count(|state| *state == QueryState::Registered),
+            "warming_baseline_queries": count(|state| *state == QueryState::Warming),
+            "running_queries": count(|state| *state == QueryState::Running),
+            "stopped_queries": count(|state| *state == QueryState::Stopped),
+            "failed_queries": count(|state| matches!(state, QueryState::Failed(_))),
+            "completed_queries": count(|state| *state == QueryState::Completed),
+        },
+        "sources": connectors.sources,
+        "sinks": connectors.sinks,
+    });
+    (code, Json(body))
+}
