@@ -4,6 +4,8 @@ use bifrons_janusql::{Query, QueryError, Window};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::load::RESERVED_PREFIX;
+
 /// The stream that one window reads.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Binding {
@@ -43,12 +45,14 @@ pub(crate) fn bind(
 ) -> Result<Vec<Binding>, QueryError> {
     let created = query.windows.iter().filter(|window| unknown == Unknown::Create && !window.on_log);
     let created: Vec<_> = created.map(|window| short_name(window.source.as_str())).unique().collect();
+    let ordinary: Vec<_> =
+        existing.iter().copied().filter(|name| !name.starts_with(RESERVED_PREFIX)).collect();
     let binding = |window: &Window| {
         let names = [window.source.as_str(), short_name(window.source.as_str())];
         let named = [existing, &created[..]]
             .into_iter()
             .find_map(|streams| names.into_iter().find(|name| streams.contains(name)));
-        match (named, if existing.is_empty() { &created[..] } else { existing }) {
+        match (named, if ordinary.is_empty() { &created[..] } else { &ordinary[..] }) {
             (Some(name), _) => Ok(Binding { stream: name.to_owned(), by_default: false }),
             (None, [only]) if window.on_log => Ok(Binding { stream: (*only).to_owned(), by_default: true }),
             _ => Err(missing(window, text, existing)),

@@ -20,6 +20,12 @@ pub enum Error {
     /// The caller asked for something that cannot be done.
     #[error("{0}")]
     Invalid(String),
+    /// The caller named a stream or a query that does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// The caller asked for something that the present state forbids, such as starting a running query.
+    #[error("{0}")]
+    Conflict(String),
     /// The store needs its operator: it is locked, full or damaged.
     #[error(transparent)]
     Store(#[from] bifrons_log::Error),
@@ -48,6 +54,12 @@ impl From<bifrons_engine::Error> for Error {
 impl From<arrow::error::ArrowError> for Error {
     fn from(error: arrow::error::ArrowError) -> Self {
         Self::Internal(error.to_string())
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(panic: tokio::task::JoinError) -> Self {
+        Self::Internal(panic.to_string())
     }
 }
 

@@ -1,5 +1,7 @@
 //! The static graphs. They are one stream that holds each quad once, so that scanning it gives a set.
 
+use std::collections::BTreeMap;
+
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int32Type;
@@ -7,8 +9,10 @@ use bifrons_engine::{Events, Span};
 use bifrons_formats::input::{InputFormat, Timing};
 use bifrons_formats::quads;
 use bifrons_log::Kind;
+use bifrons_term::spelling::Spelled;
 use bifrons_term::{Term, column};
 use hashbrown::HashSet;
+use itertools::Itertools;
 use oxrdf::NamedNode;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -66,10 +70,30 @@ impl Store {
         loader.commit(bifrons_log::LoadOptions { receipts: Vec::new(), replace: true })?;
         Ok(loaded)
     }
+
+    /// The static graphs that hold triples, each with their number. The default graph has no name, and is first.
+    pub fn graphs(&self) -> Result<Vec<(Option<NamedNode>, u64)>> {
+        let mut sizes = BTreeMap::<_, u64>::new();
+        for part in self.streams().parts(STATIC_STREAM, None, Events::within(Span::ALWAYS)) {
+            let column = part.read(quads::GRAPH)?;
+            let column = column.as_dictionary::<Int32Type>();
+            for (entry, triples) in column.keys_iter().counts() {
+                let name = match entry
+                    .map(|entry| Spelled::parse(column.values().as_string::<i32>().value(entry)))
+                {
+                    Some(Spelled::Iri(iri)) => Some(NamedNode::new_unchecked(iri)),
+                    Some(_) => continue,
+                    None => None,
+                };
+                *sizes.entry(name).or_default() += triples as u64;
+            }
+        }
+        Ok(sizes.into_iter().collect())
+    }
 }
 
 /// The term ids of a stored column. The default graph is unbound.
-fn ids(stored: &ArrayRef) -> Vec<i128> {
+pub(crate) fn ids(stored: &ArrayRef) -> Vec<i128> {
     let stored = stored.as_dictionary::<Int32Type>();
     column::terms(&stored.with_values(std::sync::Arc::new(column::identify(stored.values().as_string()))))
         .to_vec()

@@ -2,7 +2,8 @@
 //! happened before, over one durable log.
 //!
 //! Open a [`Store`], [load](Store::load) events into its streams, [prepare](Store::prepare) a query and
-//! [run](Query::run) it. The command line and the server use nothing else.
+//! [run](Query::run) it. [`live`] has the same queries follow events as they arrive. The command line and the
+//! server use nothing else.
 //!
 //! ```
 //! use bifrons::input::InputFormat;
@@ -32,11 +33,14 @@
 //! # Ok::<_, Box<dyn std::error::Error>>(())
 //! ```
 
+mod activity;
 mod binding;
 mod catalog;
 mod error;
 mod explain;
+pub mod follow;
 mod graphs;
+pub mod live;
 mod load;
 mod query;
 mod runtime;
@@ -44,11 +48,12 @@ mod store;
 
 pub use bifrons_formats::{input, output, time};
 pub use bifrons_janusql::{QueryError, parse_duration, parse_instant};
+pub use bifrons_log::Error as StoreError;
 pub use bifrons_term::spelling as term;
 pub use {arrow, oxrdf};
 
 pub use crate::binding::short_name;
 pub use crate::error::{Error, Result};
-pub use crate::load::{LoadOptions, Loaded, Source};
+pub use crate::load::{LoadOptions, Loaded, Repeats, Source};
 pub use crate::query::{Bounds, Query, Rows};
 pub use crate::store::{Store, check_syntax};

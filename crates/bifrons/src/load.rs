@@ -73,8 +73,22 @@ impl<'a> Source<'a> {
 pub struct LoadOptions {
     /// Where times come from, and what becomes of bad lines.
     pub read: ReadOptions,
+    /// What makes the load a repeat, which is ignored.
+    pub repeats: Repeats,
     /// Is told the length of each read, as stored.
     pub progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
+}
+
+/// How a stream knows that it has had a load before.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Repeats {
+    /// By the content of each source.
+    #[default]
+    SameContent,
+    /// By this idempotency key, which [appends](crate::live::Append::idempotency_key) share.
+    SameKey(String),
+    /// It does not: the same content is stored again.
+    Never,
 }
 
 /// What a load did.
@@ -96,7 +110,9 @@ impl Store {
     /// When this returns, they are durable. If it fails or is killed, nothing of any source is stored.
     pub fn load(&self, stream: &str, sources: Vec<Source<'_>>, options: &LoadOptions) -> Result<Loaded> {
         check_name(stream)?;
-        let (snapshot, several) = (self.log.snapshot(), sources.len() > 1);
+        let _loading = self.activity.loading(stream);
+        let by_content = options.repeats == Repeats::SameContent;
+        let (snapshot, several) = (self.log.snapshot(), by_content && sources.len() > 1);
         let is_known =
             |receipt: &String| snapshot.stream(stream).is_some_and(|stream| stream.has_receipt(receipt));
         let (mut loader, mut loaded) = (self.log.loader(stream, spec(Kind::Quads)), Loaded::default());
@@ -114,8 +130,11 @@ impl Store {
                 .read(InputFormat::of_stream_path, options, &mut loaded, |batch| Ok(loader.push(batch)?))?;
             receipts.extend(
                 Some(receipt(summary.hash))
-                    .filter(|receipt| summary.events > 0 && !(several && is_known(receipt))),
+                    .filter(|receipt| by_content && summary.events > 0 && !(several && is_known(receipt))),
             );
+        }
+        if let Repeats::SameKey(key) = &options.repeats {
+            receipts.push(key_receipt(key));
         }
         let outcome = loader.commit(bifrons_log::LoadOptions { receipts, replace: false })?;
         loaded.events = outcome.events;
@@ -128,6 +147,10 @@ impl Store {
 
 fn receipt(hash: u128) -> String {
     format!("file:{hash:032x}")
+}
+
+pub(crate) fn key_receipt(idempotency_key: &str) -> String {
+    format!("key:{idempotency_key}")
 }
 
 /// What a stream of quads is like. Clustering by predicate lets a triple pattern read only its own.

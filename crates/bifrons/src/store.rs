@@ -4,10 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bifrons_engine::Streams;
-use bifrons_log::Log;
+use bifrons_log::{Log, Snapshot};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
+use oxrdf::NamedNode;
 use parking_lot::Mutex;
+use spargebra::algebra::QueryDataset;
 
+use crate::activity::Activity;
 use crate::binding::{Unknown, bind};
 use crate::catalog::rdf_streams;
 use crate::error::Result;
@@ -22,6 +25,7 @@ pub struct Store {
     evaluation: bifrons_engine::Options,
     /// Held while the static graphs are rewritten, so that two loads do not undo each other.
     pub(crate) graphs_lock: Arc<Mutex<()>>,
+    pub(crate) activity: Arc<Activity>,
 }
 
 impl Store {
@@ -46,6 +50,7 @@ impl Store {
             beneath: Vec::new(),
             evaluation: bifrons_engine::Options::default(),
             graphs_lock: Arc::default(),
+            activity: Arc::default(),
         }
     }
 
@@ -67,7 +72,27 @@ impl Store {
 
     /// Parses a Janus-QL, RSP-QL or SPARQL query and binds its names. Relative IRIs resolve against `base_iri`.
     pub fn prepare(&self, text: &str, base_iri: Option<&str>) -> Result<Query> {
-        let parsed = bifrons_janusql::parse(text, base_iri)?;
+        self.bind(text, bifrons_janusql::parse(text, base_iri)?)
+    }
+
+    /// The same with these static graphs in place of the query's own `FROM` and `FROM NAMED`.
+    pub fn prepare_with_dataset(
+        &self,
+        text: &str,
+        default: Vec<NamedNode>,
+        named: Vec<NamedNode>,
+    ) -> Result<Query> {
+        use spargebra::Query::{Ask, Construct, Describe, Select};
+        let mut parsed = bifrons_janusql::parse(text, None)?;
+        let (Ask { dataset, .. }
+        | Construct { dataset, .. }
+        | Describe { dataset, .. }
+        | Select { dataset, .. }) = &mut parsed.sparql;
+        *dataset = Some(QueryDataset { default, named: Some(named) });
+        self.bind(text, parsed)
+    }
+
+    fn bind(&self, text: &str, parsed: bifrons_janusql::Query) -> Result<Query> {
         let bindings = bind(&parsed, text, &rdf_streams(&self.streams()), Unknown::Refuse)?;
         Query::new(self.clone(), text.to_owned(), parsed, bindings)
     }
@@ -80,7 +105,12 @@ impl Store {
 
     /// What a query sees now.
     pub(crate) fn streams(&self) -> Streams {
-        std::iter::once(&self.log).chain(&self.beneath).map(Log::snapshot).collect()
+        self.streams_over(self.log.snapshot())
+    }
+
+    /// The same with another snapshot of the store's own log.
+    pub(crate) fn streams_over(&self, own: Snapshot) -> Streams {
+        std::iter::once(own).chain(self.beneath.iter().map(Log::snapshot)).collect()
     }
 
     pub(crate) fn evaluation_options(&self) -> bifrons_engine::Options {

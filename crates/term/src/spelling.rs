@@ -13,6 +13,9 @@ use oxrdf::{BlankNode, Literal, LiteralRef, NamedNode, TermRef};
 
 use crate::notation::Plain;
 
+/// Begins the label of a blank node that a query has made, which differs from one evaluation to the next.
+pub const FRESH_LABEL_PREFIX: &str = "fresh-";
+
 /// Appends the spelling of `term` to `out`.
 pub fn spell(term: TermRef<'_>, out: &mut String) {
     match term {

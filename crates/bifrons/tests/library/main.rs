@@ -1,5 +1,8 @@
 //! The library as its users call it.
 
+mod live;
+mod exchange;
+mod scale;
 mod script;
 
 use std::process::ExitCode;
@@ -8,12 +11,23 @@ use anyhow::Result;
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> Result<ExitCode> {
-    let mut trials = Vec::new();
-    for path in glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scripts/*.script"))? {
-        for case in script::read(&path?)? {
-            trials.push(trial(format!("backtest::{}", case.name), move || case.backtest()));
-        }
+    if live::processes::run_as_child()? {
+        return Ok(ExitCode::SUCCESS);
     }
+    let mut scripts = Vec::new();
+    for path in glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scripts/*.script"))? {
+        scripts.extend(script::read(&path?)?);
+    }
+    let mut trials = live::all(&scripts);
+    for case in scripts {
+        if case.rows.is_some() {
+                let case = case.clone();
+                trials.push(trial(format!("exchange::{}", case.name), move || exchange::plan(&case)));
+            }
+            trials.push(trial(format!("backtest::{}", case.name), move || case.backtest()));
+    }
+    trials.push(trial("exchange::panes", exchange::panes));
+    trials.extend(scale::trials());
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 

@@ -20,7 +20,7 @@ use bifrons::{Bounds, LoadOptions, Source, Store};
 use itertools::Itertools;
 use miette::Diagnostic;
 
-const PREFIXES: &str = "PREFIX : <urn:x:> PREFIX fn: <https://janus.rs/fn#>\n";
+pub const PREFIXES: &str = "PREFIX : <urn:x:> PREFIX fn: <https://janus.rs/fn#>\n";
 const XSD: &str = "http://www.w3.org/2001/XMLSchema#";
 
 #[derive(Clone, Default)]
@@ -113,16 +113,22 @@ impl Case {
         Ok(())
     }
 
-    pub fn backtest(&self) -> Result<()> {
-        let store = Store::scratch();
-        self.load_graph(&store)?;
+    pub fn load(&self, store: &Store) -> Result<()> {
+        self.load_graph(store)?;
         for (name, events) in &self.streams {
+            let lines = events.concat();
             store.load(
                 name,
-                vec![Source::reader(name, events.concat().as_bytes(), InputFormat::EventLines)],
+                vec![Source::reader(name, lines.as_bytes(), InputFormat::EventLines)],
                 &LoadOptions::default(),
             )?;
         }
+        Ok(())
+    }
+
+    pub fn backtest(&self) -> Result<()> {
+        let store = Store::scratch();
+        self.load(&store)?;
         let query = match store.prepare(&self.query, None) {
             Err(error) if self.rows.is_none() => {
                 return contains(&format!("{error} {}", error.help().iter().join("")), &self.error);

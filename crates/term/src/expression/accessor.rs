@@ -10,7 +10,7 @@ use super::library::Call;
 use crate::decimal::STEP;
 use crate::instant::Civil;
 use crate::lexicon::View;
-use crate::spelling::Spelled;
+use crate::spelling::{FRESH_LABEL_PREFIX, Spelled};
 use crate::term::{digest, tag};
 use crate::value::{Text, Value};
 use crate::{Number, Term};
@@ -117,7 +117,7 @@ pub(super) fn iri(base: Option<&Iri<String>>, batch: &Batch<'_>) -> Ids {
 pub(super) fn blank_node(batch: &Batch<'_>) -> Ids {
     batch.each(|terms| {
         let bytes: Vec<_> = terms.iter().flat_map(|term| term.0.to_le_bytes()).collect();
-        let label = format!("b{:030x}", digest(&bytes));
+        let label = format!("{FRESH_LABEL_PREFIX}{:030x}", digest(&bytes));
         (terms[0].tag() == tag::STRING).then(|| batch.view.intern(BlankNodeRef::new_unchecked(&label)))
     })
 }

@@ -1,0 +1,43 @@
+//! Shares the cores among queries, so that a slow one holds up no other.
+//!
+//! Work runs on a thread of its own, which the operating system can preempt, and takes one of a few lanes, so
+//! that a thousand queries do not take a thousand threads. Work that overstays gives up its lane and goes on.
+//! Queries that were slow last time queue apart.
+
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use crate::error::Result;
+use crate::runtime::RUNTIME;
+
+/// Work that takes longer than this is slow.
+pub(super) const QUICK: Duration = Duration::from_millis(20);
+/// How long slow work keeps its lane.
+const SLOW: Duration = Duration::from_secs(1);
+
+pub(super) struct Lanes {
+    quick: Semaphore,
+    slow: Semaphore,
+}
+
+impl Lanes {
+    pub fn new(cores: usize) -> Self {
+        Self { quick: Semaphore::new(cores), slow: Semaphore::new(cores) }
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        is_slow: bool,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let (lanes, patience) = if is_slow { (&self.slow, SLOW) } else { (&self.quick, QUICK) };
+        let lane = lanes.acquire().await;
+        let mut task = RUNTIME.spawn_blocking(work);
+        if let Ok(outcome) = tokio::time::timeout(patience, &mut task).await {
+            return Ok(outcome?);
+        }
+        drop(lane);
+        Ok(task.await?)
+    }
+}

@@ -1,0 +1,158 @@
+//! What new events mean for a query: where its instants begin, and which of them are stale.
+
+use arrow::array::AsArray;
+use arrow::datatypes::{Int64Type, TimestampMillisecondType};
+use bifrons_engine::{Events, Instants, Sliding, Span, Streams};
+use bifrons_log::{POSITION, Part, TIME};
+use hashbrown::HashMap;
+use itertools::Itertools;
+
+use super::due::Input;
+use super::progress::Progress;
+use crate::error::Result;
+
+/// A late event moves the first instant back by at most this many steps. Otherwise one stray timestamp would
+/// have a query with a row for each empty window publish billions of them.
+const STEPS_BACK_MAX: u64 = 1 << 20;
+
+/// The sliding windows on `stream`, each with whether it drives.
+fn windows<'a>(inputs: &'a [Input], stream: &'a str) -> impl Iterator<Item = (Sliding, bool)> + Clone + 'a {
+    let own = inputs.iter().filter(move |input| input.stream == stream);
+    own.filter_map(|input| Some((input.sliding()?, input.drives)))
+}
+
+/// The event time from which events of `stream` matter only to instants that are still to come.
+pub(super) fn on_time_from(progress: &Progress, inputs: &[Input], stream: &str) -> i64 {
+    let bound = |(window, drives): (Sliding, bool)| match progress.first_ms {
+        None if drives => i64::MAX,
+        _ => window.content(progress.next_ms().saturating_sub(1)).until,
+    };
+    windows(inputs, stream).map(bound).max().unwrap_or(i64::MIN)
+}
+
+/// The first instant of which retention has deleted neither input nor results.
+pub(super) fn intact_from(inputs: &[Input], streams: &Streams, results: &str) -> i64 {
+    let horizon = |stream: &str| streams.get(stream)?.horizon_ms();
+    let whole_from = |input: &Input| {
+        let (window, horizon_ms) = input.sliding().zip(horizon(&input.stream))?;
+        Some(window.holds(horizon_ms.saturating_sub(1)).until)
+    };
+    inputs.iter().filter_map(whole_from).chain(horizon(results)).max().unwrap_or(i64::MIN)
+}
+
+/// The first of `instants` at which a window holds an event that is stored already.
+pub(super) fn first_holding(
+    streams: &Streams,
+    stream: &str,
+    window: Sliding,
+    instants: &Instants,
+) -> Result<Option<i64>> {
+    let Some(from_ms) = instants.first() else { return Ok(None) };
+    let events = Events::within(Span::new(window.content(from_ms).since, i64::MAX));
+    let mut first_ms = None;
+    for part in streams.parts(stream, None, events) {
+        let holds = panes(&part, events, &[window])?.into_keys().map(|pane| window.holds(pane.since));
+        let firsts = holds.filter(|holds| !holds.is_empty()).map(|holds| holds.since.max(from_ms));
+        first_ms = firsts.chain(first_ms).min();
+    }
+    Ok(first_ms)
+}
+
+/// Examines the events that have arrived since the marks, and moves those up.
+pub(super) fn notice(
+    progress: &mut Progress,
+    inputs: &[Input],
+    streams: &Streams,
+    intact_ms: i64,
+) -> Result<()> {
+    for name in inputs.iter().map(|input| &input.stream).unique() {
+        let Some(stream) = streams.get(name) else { continue };
+        let from_position = match progress.marks.insert(name.clone(), (stream.id(), stream.next_position())) {
+            Some((id, position)) if id == stream.id() => position,
+            Some(_) => {
+                // The stream was deleted while the query was stopped, and this is another.
+                progress.flushed_ms.remove(name);
+                0
+            }
+            None => 0,
+        };
+        let events =
+            Events { times: Span::new(i64::MIN, on_time_from(progress, inputs, name)), from_position };
+        let sliding = windows(inputs, name).map(|(window, _)| window).collect_vec();
+        for part in streams.parts(name, None, events) {
+            let mut stale = Vec::new();
+            let latest_first = panes(&part, events, &sliding)?.into_iter().sorted_unstable().rev();
+            for (pane, count) in latest_first {
+                let mut is_lost = false;
+                for (window, drives) in windows(inputs, name) {
+                    is_lost |= !place(progress, window, drives, pane.since, intact_ms, &mut stale);
+                }
+                progress.totals.unrevised_events += if is_lost { count } else { 0 };
+            }
+            progress.add_stale(stale);
+        }
+    }
+    Ok(())
+}
+
+/// Takes in an event of one window. Returns whether every instant that holds it will reflect it.
+fn place(
+    progress: &mut Progress,
+    window: Sliding,
+    drives: bool,
+    time_ms: i64,
+    intact_ms: i64,
+    stale: &mut Vec<Span>,
+) -> bool {
+    let holds = window.holds(time_ms);
+    if holds.is_empty() {
+        return true;
+    }
+    let open = holds.intersect(Span::new(progress.start_ms.max(intact_ms.min(progress.until_ms)), i64::MAX));
+    if open.is_empty() {
+        return false;
+    }
+    match progress.first_ms {
+        Some(first_ms) if drives && open.since < first_ms => {
+            let steps = first_ms.abs_diff(open.since) / window.grid.step_ms().unsigned_abs();
+            if steps > STEPS_BACK_MAX && progress.until_ms > first_ms {
+                return false;
+            }
+            // The old first instant now has one before it, to which ISTREAM and DSTREAM compare it.
+            stale.push(Span::through(open.since, first_ms));
+            progress.first_ms = Some(open.since);
+        }
+        None if drives => progress.first_ms = Some(open.since),
+        _ => {}
+    }
+    stale.push(open);
+    open == holds
+}
+
+/// How many of `events` a part has in each stretch of time whose events all `windows` treat alike.
+fn panes(part: &Part, events: Events, windows: &[Sliding]) -> Result<HashMap<Span, u64>> {
+    let pane_of = |time_ms| {
+        let own = windows.iter().map(|window| window.pane(window.holds(time_ms)));
+        let pane = own.fold(Span::ALWAYS, Span::intersect);
+        // Arithmetic saturates at the ends of time.
+        if pane.contains(time_ms) { pane } else { Span::new(time_ms, time_ms) }
+    };
+    let times = part.read(TIME)?;
+    let is_all_new = part.position_span().0 >= events.from_position;
+    let positions = (!is_all_new).then(|| part.read(POSITION)).transpose()?;
+    let positions = positions.as_ref().map(|positions| positions.as_primitive::<Int64Type>().values());
+    let (mut counts, mut pane, mut count) = (HashMap::new(), Span::NEVER, 0);
+    for (row, &time_ms) in times.as_primitive::<TimestampMillisecondType>().values().iter().enumerate() {
+        let is_new = positions.is_none_or(|positions| positions[row].cast_unsigned() >= events.from_position);
+        if is_new && events.times.contains(time_ms) {
+            if !pane.contains(time_ms) {
+                *counts.entry(pane).or_default() += count;
+                (pane, count) = (pane_of(time_ms), 0);
+            }
+            count += 1;
+        }
+    }
+    *counts.entry(pane).or_default() += count;
+    counts.retain(|_, count| *count > 0);
+    Ok(counts)
+}

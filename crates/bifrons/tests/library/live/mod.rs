@@ -1,0 +1,33 @@
+//! Live operation, on a clock that the tests drive.
+
+mod agreement;
+mod control;
+mod history;
+pub mod processes;
+mod reading;
+mod retention;
+mod rig;
+mod time;
+
+use libtest_mimic::Trial;
+
+use crate::script::Case;
+
+macro_rules! trials {
+    ($($test:ident),* $(,)?) => {
+        vec![$(crate::trial(concat!(module_path!(), "::", stringify!($test)).replace("library::", ""), $test)),*]
+    };
+}
+use trials;
+
+pub fn all(scripts: &[Case]) -> Vec<Trial> {
+    let modules = [
+        control::trials,
+        history::trials,
+        processes::trials,
+        reading::trials,
+        retention::trials,
+        time::trials,
+    ];
+    modules.into_iter().flat_map(|trials| trials()).chain(agreement::trials(scripts)).collect()
+}
