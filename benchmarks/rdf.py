@@ -9,6 +9,8 @@ whole graphs. These cases need CityBench in $BIFRONS_SUITES/citybench.
 
 The shop (the other cases) is a generated graph. Oxigraph holds it in memory, and is timed from a query's text to
 its rows in memory. Bifrons is timed as a whole process over a store, and as a warm server over HTTP.
+
+The first run builds peers/ and writes 2 GB to the work folder. A quick form: --rows 100 --triples 100000 --runs 1
 """
 
 import csv
@@ -271,7 +273,10 @@ class Benchmark:
 
     def post(self, connection: http.client.HTTPConnection, query: str) -> None:
         connection.request("POST", "/sparql", query, {"Content-Type": "application/sparql-query", "Accept": "text/csv"})
-        self.ours.write_bytes(connection.getresponse().read())
+        reply = connection.getresponse()
+        self.ours.write_bytes(reply.read())
+        if reply.status != 200:
+            raise SystemExit(f"/sparql answered {reply.status}: {self.ours.read_text()}")
 
     def oxigraph(self, process: "subprocess.Popen[str]", query: str) -> Timing:
         """As many runs as begin within --peer-seconds. The store is warm from its load, and caches no answers."""
