@@ -92,6 +92,12 @@ impl<'a> Spans<'a> {
         Span::new(self.since[row], self.until[row])
     }
 
+    /// The span that all rows have, if they do.
+    pub(crate) fn common(self) -> Option<Span> {
+        let is_constant = |ends: &[i64]| ends.first() == ends.last() && ends[1..] == ends[..ends.len() - 1];
+        (!self.since.is_empty() && is_constant(self.since) && is_constant(self.until)).then(|| self.get(0))
+    }
+
     pub(crate) fn iter(self) -> impl ExactSizeIterator<Item = Span> + 'a {
         self.since.iter().zip(self.until).map(|(&since, &until)| Span::new(since, until))
     }
@@ -117,6 +123,11 @@ impl SpanColumns {
     pub(crate) fn push(&mut self, span: Span) {
         self.since.push(span.since);
         self.until.push(span.until);
+    }
+
+    pub(crate) fn push_repeated(&mut self, span: Span, rows: usize) {
+        self.since.resize(self.since.len() + rows, span.since);
+        self.until.resize(self.until.len() + rows, span.until);
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -10,7 +10,12 @@ use crate::reach::is_constant;
 impl Plan {
     /// The operators as an indented tree, with what is precomputed and why. `scan` words each scan.
     pub fn describe(&self, scan: &dyn Fn(&Scan) -> String) -> String {
-        let (mut text, mut pending) = (String::new(), vec![(&self.logical, 0)]);
+        let names: Vec<_> = self.schema().fields().iter().map(|field| field.name().as_str()).collect();
+        let mut text = format!("Output {}\n", names.join(", "));
+        let mut pending = match &self.logical {
+            LogicalPlan::Projection(output) => vec![(&*output.input, 1)],
+            other => vec![(other, 1)],
+        };
         while let Some((plan, mut depth)) = pending.pop() {
             if let Some(line) = line(plan, scan) {
                 text += &format!("{:indent$}{line}", "", indent = 2 * depth);

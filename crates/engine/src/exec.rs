@@ -12,7 +12,6 @@ use datafusion::common::{SharedResult, internal_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
-use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -229,8 +228,14 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
             let shared = shared.get_or_init(prepare).await.clone().map_err(Error::Shared)?;
             operator.stream(shared, run, partition)
         };
-        let batches = futures::stream::once(start).try_flatten().boxed();
-        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
+        // The task pays for a batch once it has it. Paid on the way down, as DataFusion's `cooperative` does it,
+        // a plan deeper than Tokio's budget would yield forever and never reach its leaves.
+        let pay = |batch| async {
+            tokio::task::coop::consume_budget().await;
+            batch
+        };
+        let batches = futures::stream::once(start).try_flatten().then(pay).boxed();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }
 

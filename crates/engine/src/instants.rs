@@ -149,6 +149,11 @@ impl Instants {
         self.grids.iter().map(|grid| grid.step_ms).min().unwrap_or(i64::MAX)
     }
 
+    /// Whether the instants are the points of one grid.
+    pub(crate) fn is_regular(&self) -> bool {
+        self.grids.len() == 1
+    }
+
     /// Every instant, in order.
     pub fn iter(&self) -> impl Iterator<Item = i64> + Send + use<> {
         let instants = self.clone();

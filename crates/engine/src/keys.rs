@@ -29,11 +29,16 @@ static SECRET: LazyLock<[u8; 192]> = LazyLock::new(|| {
 /// The distinct keys seen so far, numbered in order of appearance.
 #[derive(Default)]
 pub(crate) struct KeyTable {
-    numbers: HashMap<[u64; 2], u32, foldhash::fast::RandomState>,
+    numbers: HashMap<(u64, u64), u32, foldhash::fast::RandomState>,
     dictionary: DictionaryNumbers,
 }
 
 impl KeyTable {
+    /// Makes room, for an operator whose keys are mostly distinct.
+    pub(crate) fn reserve(&mut self, keys: usize) {
+        self.numbers.reserve(keys);
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.numbers.len()
     }
@@ -76,6 +81,10 @@ impl Keys {
         let fields: Vec<_> = fields.iter().map(flat_field).collect();
         let pieces = fields.iter().map(|field| vec![new_empty_array(field.data_type())]).collect();
         Self { fields, table: KeyTable::default(), pieces, pieces_bytes: 0 }
+    }
+
+    pub(crate) fn reserve(&mut self, keys: usize) {
+        self.table.reserve(keys);
     }
 
     pub(crate) fn fields(&self) -> &[FieldRef] {
@@ -132,6 +141,8 @@ pub(crate) struct DictionaryNumbers {
 
 impl DictionaryNumbers {
     const UNKNOWN: u32 = ABSENT - 1;
+    /// With more entries than this, too few would be met twice.
+    const ENTRIES_PER_ROW_MAX: usize = 4;
 
     fn switch_to(&mut self, entries: &ArrayRef) -> Result<()> {
         if !self.entries.as_ref().is_some_and(|known| known.to_data().ptr_eq(&entries.to_data())) {
@@ -154,6 +165,7 @@ fn number_rows(
     if let [column] = columns
         && let Some(dictionary) = column.as_dictionary_opt::<Int32Type>()
         && dictionary.null_count() == 0
+        && dictionary.values().len() <= DictionaryNumbers::ENTRIES_PER_ROW_MAX * rows
     {
         seen.switch_to(dictionary.values())?;
         let (numbers, codes) = (&mut seen.numbers[..], &seen.codes[..]);
@@ -207,8 +219,8 @@ fn column_codes(column: &ArrayRef) -> Result<ScalarBuffer<i128>> {
 }
 
 /// A code with the alignment of `u64`, which makes a table's entries a quarter smaller.
-fn halves(code: i128) -> [u64; 2] {
-    [code as u64, (code >> 64) as u64]
+fn halves(code: i128) -> (u64, u64) {
+    (code as u64, (code >> 64) as u64)
 }
 
 /// Row numbers, grouped by key.

@@ -1,5 +1,6 @@
 //! Reading one part of the log: the rows wanted from it, and a cache of its decoded columns.
 
+use std::cell::RefCell;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -18,8 +19,11 @@ use crate::{Error, Result};
 
 /// Turns stored events into the rows that a language works on.
 pub trait Source: Debug + Send + Sync {
-    /// Drops the events that do not match from `rows`, and returns the columns of those that remain.
-    fn read(&self, part: &PartReader<'_>, rows: &mut Selection) -> Result<Vec<ArrayRef>>;
+    /// Drops the events that do not match from `rows`. This is called once for each part.
+    fn select(&self, part: &PartReader, rows: &mut Selection) -> Result<()>;
+
+    /// The columns of a batch of the rows that remain.
+    fn read(&self, part: &PartReader, rows: &Selection) -> Result<Vec<ArrayRef>>;
 }
 
 /// Some rows of a part, in order.
@@ -63,6 +67,15 @@ impl Selection {
         }
     }
 
+    /// At most `count` of these rows, from the one at `start`.
+    pub(crate) fn slice(&self, start: usize, count: usize) -> Self {
+        let count = count.min(self.len() - start);
+        match self {
+            Self::Range(range) => Self::Range(range.start + start..range.start + start + count),
+            Self::Rows(rows) => Self::Rows(rows.slice(start, count)),
+        }
+    }
+
     /// These rows of a whole column of the part.
     pub fn of(&self, column: &dyn Array) -> Result<ArrayRef> {
         Ok(match self {
@@ -72,11 +85,8 @@ impl Selection {
     }
 }
 
-/// Decoded columns are shared by the windows of a query, by neighbouring slices and by all live queries.
-const CACHE_BYTES: u64 = 256 << 20;
-
 #[derive(Clone)]
-struct ColumnBytes;
+pub(crate) struct ColumnBytes;
 
 impl Weighter<ColumnKey, ArrayRef> for ColumnBytes {
     fn weight(&self, _: &ColumnKey, column: &ArrayRef) -> u64 {
@@ -88,39 +98,43 @@ impl Weighter<ColumnKey, ArrayRef> for ColumnBytes {
 /// A part's id, a column's name, and what was made of the column.
 type ColumnKey = (u64, &'static str, &'static str);
 
-static COLUMNS: LazyLock<Cache<ColumnKey, ArrayRef, ColumnBytes>> = LazyLock::new(|| {
-    // Few shards, since a column must fit into one.
-    let options =
-        OptionsBuilder::new().shards(4).estimated_items_capacity(4096).weight_capacity(CACHE_BYTES).build();
-    let options = options.expect("the options are constants that the cache accepts");
-    Cache::with_options(options, ColumnBytes, Default::default(), DefaultLifecycle::default())
-});
+/// Decoded columns, for all queries.
+pub(crate) type ColumnCache = LazyLock<Cache<ColumnKey, ArrayRef, ColumnBytes>>;
 
-/// A part, with its columns behind the cache.
-pub struct PartReader<'a> {
-    part: &'a Part,
-    /// Whether to add to the cache. A scan that is too long for it would only flush it.
-    caching: bool,
+/// For sliding windows. The next slice, another window and other live queries read a part again soon or never.
+pub(crate) static RECENT: ColumnCache = LazyLock::new(|| cache(32 << 20));
+/// For static graphs and fixed windows, which one query after another reads.
+pub(crate) static LASTING: ColumnCache = LazyLock::new(|| cache(512 << 20));
+
+fn cache(bytes: u64) -> Cache<ColumnKey, ArrayRef, ColumnBytes> {
+    // One shard, since a column must fit into a shard, and room for columns that have been read only once.
+    let mut options = OptionsBuilder::new();
+    options.shards(1).estimated_items_capacity(1024).weight_capacity(bytes).hot_allocation(0.5);
+    let options = options.build().expect("the options are constants that the cache accepts");
+    Cache::with_options(options, ColumnBytes, Default::default(), DefaultLifecycle::default())
 }
 
-impl<'a> PartReader<'a> {
-    pub(crate) fn new(part: &'a Part, caching: bool) -> Self {
-        Self { part, caching }
+/// A part, with its columns behind the cache.
+pub struct PartReader {
+    part: Part,
+    cache: Option<&'static ColumnCache>,
+    /// The columns used so far, which last as long as the reader whatever the cache does.
+    used: RefCell<Vec<(ColumnKey, ArrayRef)>>,
+}
+
+impl PartReader {
+    pub(crate) fn new(part: Part, cache: Option<&'static ColumnCache>) -> Self {
+        Self { part, cache, used: RefCell::default() }
     }
 
     /// The part, for its statistics.
     pub fn part(&self) -> &Part {
-        self.part
+        &self.part
     }
 
     /// A whole column as it is stored.
     pub fn column(&self, name: &'static str) -> Result<ArrayRef> {
-        self.derived(name, "", || self.column_once(name))
-    }
-
-    /// A whole column that is needed only to derive another.
-    pub fn column_once(&self, name: &str) -> Result<ArrayRef> {
-        self.part.read(name).map_err(|error| Error::External(Box::new(error)))
+        self.derived(name, "", || self.part.read(name).map_err(|error| Error::External(Box::new(error))))
     }
 
     /// What `make` derives from the column `name`, known to the cache as `form`.
@@ -131,11 +145,15 @@ impl<'a> PartReader<'a> {
         make: impl FnOnce() -> Result<ArrayRef>,
     ) -> Result<ArrayRef> {
         let key = (self.part.id(), name, form);
-        if self.caching {
-            COLUMNS.get_or_insert_with(&key, make)
-        } else {
-            COLUMNS.get(&key).map_or_else(make, Ok)
+        if let Some((_, column)) = self.used.borrow().iter().find(|(used, _)| *used == key) {
+            return Ok(column.clone());
         }
+        let column = match self.cache {
+            Some(cache) => cache.get_or_insert_with(&key, make)?,
+            None => make()?,
+        };
+        self.used.borrow_mut().push((key, column.clone()));
+        Ok(column)
     }
 
     /// The event time of every row.

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::instants::{Grid, Instants, Span};
 use crate::language::Language;
 use crate::node::{Node, Step};
-use crate::part::PartReader;
+use crate::part::{PartReader, RECENT};
 use crate::reach::{Reach, is_constant};
 use crate::relation::Relation;
 use crate::scope::{Events, Streams};
@@ -68,7 +68,7 @@ fn held_times(streams: &Streams, stream: &str, window: Sliding) -> Result<Option
             if best.is_some_and(|best| best <= bound(part)) {
                 break;
             }
-            let times = PartReader::new(part, true).times()?;
+            let times = PartReader::new(part.clone(), Some(&RECENT)).times()?;
             best = times
                 .iter()
                 .filter(|time| held(time))

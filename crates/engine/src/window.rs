@@ -31,10 +31,11 @@ impl Sliding {
     }
 
     /// The pane of an event: all event times that [hold](Self::holds) at the same instants.
-    pub(crate) fn pane(self, holds: Span) -> Span {
-        let (enters, leaves) = (holds.since, holds.until);
-        let entering = Span::new(self.content(enters.saturating_sub(1)).until, self.content(enters).until);
-        let leaving = Span::new(self.content(leaves.saturating_sub(1)).since, self.content(leaves).since);
+    pub fn pane(self, holds: Span) -> Span {
+        // A window's content moves by one step at each close, and both ends of `holds` are closes.
+        let step_before = |end: i64| Span::new(end.saturating_sub(self.grid.step_ms()), end);
+        let entering = step_before(holds.since.saturating_sub(self.offset_ms).saturating_add(self.range_ms));
+        let leaving = step_before(holds.until.saturating_sub(self.offset_ms));
         entering.intersect(leaving)
     }
 }

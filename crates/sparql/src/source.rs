@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, Int32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type, TimestampMillisecondType, UInt8Type};
 use bifrons_engine::{PartReader, Result, Selection, Source, flatten};
@@ -86,7 +86,7 @@ pub(crate) struct QuadSource {
 }
 
 impl Source for QuadSource {
-    fn read(&self, part: &PartReader<'_>, rows: &mut Selection) -> Result<Vec<ArrayRef>> {
+    fn select(&self, part: &PartReader, rows: &mut Selection) -> Result<()> {
         self.keep_graphs(part, rows)?;
         for (position, spelling) in &self.pattern.constants {
             if !rows.is_empty()
@@ -96,13 +96,18 @@ impl Source for QuadSource {
             }
         }
         if rows.is_empty() {
-            return Ok(Vec::new());
+            return Ok(());
         }
         for &(one, other) in &self.pattern.equal {
             let (one, other) = (column::terms(&ids(part, one)?), column::terms(&ids(part, other)?));
             rows.retain(|row| one[row] == other[row]);
         }
-        self.pattern.outputs.iter().map(|&output| self.output(part, output, rows)).collect()
+        let mut spelled = self.pattern.outputs.iter().filter(|output| output.spelled);
+        spelled.try_for_each(|output| self.learn(part, output.position, rows))
+    }
+
+    fn read(&self, part: &PartReader, rows: &Selection) -> Result<Vec<ArrayRef>> {
+        self.pattern.outputs.iter().map(|output| terms(part, output.position, rows)).collect()
     }
 }
 
@@ -111,7 +116,7 @@ impl QuadSource {
         Self { pattern, lexicon }
     }
 
-    fn keep_graphs(&self, part: &PartReader<'_>, rows: &mut Selection) -> Result<()> {
+    fn keep_graphs(&self, part: &PartReader, rows: &mut Selection) -> Result<()> {
         let (graphs, defaults) = (&self.pattern.graphs, part.part().null_count("graph"));
         let wants_default = *graphs == Graphs::Default;
         if *graphs == Graphs::All {
@@ -130,37 +135,43 @@ impl QuadSource {
         Ok(())
     }
 
-    fn output(&self, part: &PartReader<'_>, output: Output, rows: &Selection) -> Result<ArrayRef> {
-        if output.position == Position::Time {
-            let times = rows.of(&part.column("time")?)?;
-            let times = times.as_primitive::<TimestampMillisecondType>().values();
-            return Ok(column::from_terms(times.iter().map(|&time| Term::date_time(time).0).collect()));
-        }
-        if output.position == Position::Object
-            && let Some(numbers) = numbers(part, rows)?
+    /// Offers the lexicon the whole dictionary, or only the entries of the rows if those are few.
+    fn learn(&self, part: &PartReader, position: Position, rows: &Selection) -> Result<()> {
+        const FEW_ROWS: usize = 4096;
+        if rows.is_empty()
+            || position == Position::Time
+            || position == Position::Object && are_numbers(part, rows)?
         {
-            return Ok(numbers);
+            return Ok(());
         }
-        let ids = rows.of(&ids(part, output.position)?)?;
-        if output.spelled {
-            self.learn(ids.as_dictionary(), part.column(output.position.column())?.as_dictionary())?;
-        }
-        if output.position == Position::Object { flatten(&ids) } else { Ok(ids) }
-    }
-
-    /// Teaches the lexicon the whole dictionary, or only the entries of the rows if those are fewer.
-    fn learn(&self, ids: &DictionaryArray<Int32Type>, stored: &DictionaryArray<Int32Type>) -> Result<()> {
+        let (ids, stored) = (ids(part, position)?, part.column(position.column())?);
+        let (ids, stored) = (ids.as_any_dictionary(), stored.as_any_dictionary());
         let (mut known, mut spellings) = (Arc::clone(ids.values()), Arc::clone(stored.values()));
-        if ids.len() < known.len() / 2 {
-            (known, spellings) = (take(&known, ids.keys(), None)?, take(&spellings, ids.keys(), None)?);
+        if rows.len() < known.len().min(FEW_ROWS) / 2 {
+            let entries = rows.of(ids.keys())?;
+            (known, spellings) = (take(&known, &entries, None)?, take(&spellings, &entries, None)?);
         }
-        self.lexicon.learn(known.as_primitive(), spellings.as_string());
+        self.lexicon.offer(known.as_primitive(), spellings.as_string());
         Ok(())
     }
 }
 
+/// The ids at one position of some rows.
+fn terms(part: &PartReader, position: Position, rows: &Selection) -> Result<ArrayRef> {
+    match position {
+        Position::Time => {
+            let times = rows.of(&part.column("time")?)?;
+            let times = times.as_primitive::<TimestampMillisecondType>().values();
+            Ok(column::from_terms(times.iter().map(|&time| Term::date_time(time).0).collect()))
+        }
+        Position::Object if are_numbers(part, rows)? => numbers(part, rows),
+        Position::Object => flatten(&rows.of(&ids(part, position)?)?),
+        _ => rows.of(&ids(part, position)?),
+    }
+}
+
 /// A whole column as a dictionary of ids.
-fn ids(part: &PartReader<'_>, position: Position) -> Result<ArrayRef> {
+fn ids(part: &PartReader, position: Position) -> Result<ArrayRef> {
     part.derived(position.column(), "ids", || {
         let stored = part.column(position.column())?;
         let stored = stored.as_dictionary::<Int32Type>();
@@ -168,33 +179,26 @@ fn ids(part: &PartReader<'_>, position: Position) -> Result<ArrayRef> {
     })
 }
 
-/// The objects of `rows`, if all are numbers that the typed columns give without any text.
-fn numbers(part: &PartReader<'_>, rows: &Selection) -> Result<Option<ArrayRef>> {
+/// Whether the typed columns give the objects of all `rows`, so that no text need be read.
+fn are_numbers(part: &PartReader, rows: &Selection) -> Result<bool> {
     let others = part.part().null_count("form");
-    if others == part.part().rows() {
-        return Ok(None);
-    }
+    Ok(others == 0 || others < part.part().rows() && rows.of(&part.column("form")?)?.null_count() == 0)
+}
+
+fn numbers(part: &PartReader, rows: &Selection) -> Result<ArrayRef> {
     let digits = rows.of(&part.column("digits")?)?;
-    if digits.null_count() > 0 {
-        return Ok(None);
-    }
     let digits = digits.as_primitive::<Int64Type>().values();
-    Ok(Some(Arc::new(match part.part().constant_integer("form") {
+    Ok(Arc::new(match part.part().constant_integer("form") {
         Some(form) => column::unpack(digits, Forms::All(form as u8)),
         None => column::unpack(
             digits,
             Forms::Each(rows.of(&part.column("form")?)?.as_primitive::<UInt8Type>().values()),
         ),
-    })))
+    }))
 }
 
 /// Keeps the rows whose term is one of `wanted`. None of `rows` is null there.
-fn keep_among(
-    part: &PartReader<'_>,
-    position: Position,
-    wanted: &[i128],
-    rows: &mut Selection,
-) -> Result<()> {
+fn keep_among(part: &PartReader, position: Position, wanted: &[i128], rows: &mut Selection) -> Result<()> {
     let ids = ids(part, position)?;
     let ids = ids.as_dictionary::<Int32Type>();
     let matches: Vec<_> =

@@ -93,6 +93,7 @@ pub(crate) fn from_buffer(ids: ScalarBuffer<i128>) -> ArrayRef {
 pub fn spell(column: &dyn Array, lexicon: &Lexicon) -> StringArray {
     /// After this many rows, their mean length says how much room the rest need.
     const SAMPLE_ROWS: usize = 32;
+    lexicon.prepare(column);
     let (ids, view) = (terms(column), lexicon.view());
     let mut text = String::new();
     let mut ends = Vec::with_capacity(ids.len() + 1);
@@ -112,6 +113,7 @@ pub fn spell(column: &dyn Array, lexicon: &Lexicon) -> StringArray {
 /// A `LargeBinary` array without nulls whose order is that of [`Lexicon::compare`], also between
 /// batches. Two keys are equal only if their terms are.
 pub fn order_keys(column: &dyn Array, lexicon: &Lexicon) -> ArrayRef {
+    lexicon.prepare(column);
     let (ids, view) = (terms(column), lexicon.view());
     let (mut bytes, mut scratch) = (Vec::with_capacity(ids.len() * 32), String::new());
     let ends = ids.iter().map(|&id| {

@@ -16,6 +16,7 @@ use hashbrown::{HashMap, HashSet};
 use oxrdf::TermRef;
 use parking_lot::{RwLock, RwLockReadGuard};
 
+use crate::offers::Offers;
 use crate::spelling::{self, Spelled};
 use crate::term::tag;
 use crate::value::Value;
@@ -53,6 +54,7 @@ impl Shard {
 #[derive(Default)]
 pub struct Lexicon {
     shards: [RwLock<Shard>; SHARDS],
+    pub(crate) offers: Offers,
 }
 
 impl Lexicon {
@@ -98,8 +100,17 @@ impl Lexicon {
         self.insert(unknown.into_iter());
     }
 
+    /// Those of `ids` that have no spelling here.
+    pub(crate) fn unknown(&self, ids: &[i128]) -> Vec<Term> {
+        let view = self.view();
+        ids.iter()
+            .map(|&id| Term(id))
+            .filter(|&term| term.needs_lexicon() && view.spelling(term).is_none())
+            .collect()
+    }
+
     /// Adds terms with one write lock for each shard that gets any.
-    fn insert<'a>(&self, entries: impl Iterator<Item = (Term, &'a str)>) {
+    pub(crate) fn insert<'a>(&self, entries: impl Iterator<Item = (Term, &'a str)>) {
         let mut by_shard: [Vec<_>; SHARDS] = Default::default();
         entries.for_each(|entry| by_shard[shard_of(entry.0)].push(entry));
         for (shard, entries) in self.shards.iter().zip(by_shard).filter(|(_, entries)| !entries.is_empty()) {
@@ -125,7 +136,10 @@ impl Lexicon {
     /// The value of a number, also of one too long for its id to carry.
     #[inline]
     pub fn number(&self, term: Term) -> Option<Number> {
-        term.number().or_else(|| self.view_of(&[term]).number(term))
+        term.number().or_else(|| {
+            self.prepare_ids(&[term.0]);
+            self.view_of(&[term]).number(term)
+        })
     }
 
     /// The id of a computed number, spelled as Oxigraph spells it.
@@ -144,11 +158,12 @@ impl Lexicon {
     /// The memory that the lexicon holds.
     pub fn bytes(&self) -> usize {
         let bytes = |shard: &Shard| shard.text.capacity() + shard.spans.allocation_size();
-        self.shards.iter().map(|shard| bytes(&shard.read())).sum()
+        self.shards.iter().map(|shard| bytes(&shard.read())).sum::<usize>() + self.offers.bytes()
     }
 
     /// Forgets every term that is not pinned, and frees its memory. Ids stay the same.
     pub fn clear(&self) {
+        self.offers.clear();
         for shard in &self.shards {
             let mut shard = shard.write();
             let old = std::mem::take(&mut *shard);

@@ -32,6 +32,7 @@ mod instant;
 mod lexicon;
 mod notation;
 mod number;
+mod offers;
 mod order;
 mod packed;
 pub mod spelling;

@@ -126,7 +126,9 @@ impl Term {
     /// The `xsd:integer` in its canonical form.
     #[inline(always)]
     pub const fn integer(value: i64) -> Self {
-        Self::new(tag::INTEGER, value as i128)
+        // Two plain shifts, where a 128-bit one is slow on some processors.
+        let (high, low) = (value >> (64 - TAG_BITS), (value as u64) << TAG_BITS | tag::INTEGER as u64);
+        Self((high as i128) << 64 | low as i128)
     }
 
     /// The `xsd:double` in its shortest plain form.

@@ -92,8 +92,15 @@ impl Recipe {
     pub(crate) async fn add(&self, filled: &mut Filled, mut batches: Batches, within: Span) -> Result<()> {
         while let Some(batch) = batches.try_next().await? {
             let arguments: Vec<_> = self.arguments.iter().map(|positions| pick(&batch, positions)).collect();
-            let spans = Spans::of(&batch).iter().map(|span| span.intersect(within));
-            filled.panes.add(&pick(&batch, &self.keys), spans, &arguments)?;
+            let (keys, spans) = (pick(&batch, &self.keys), Spans::of(&batch));
+            match spans.common() {
+                Some(span) => {
+                    filled.panes.add_within(span.intersect(within), &keys, batch.num_rows(), &arguments)?
+                }
+                None => {
+                    filled.panes.add(&keys, spans.iter().map(|span| span.intersect(within)), &arguments)?
+                }
+            }
             filled.account()?;
         }
         Ok(())

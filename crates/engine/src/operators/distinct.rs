@@ -59,6 +59,7 @@ impl Presence {
     }
 
     fn add(&mut self, batch: &RecordBatch, within: Span) -> Result<()> {
+        self.rows.reserve(2 * batch.num_rows());
         let numbers = self.rows.intern(values(batch.columns()), batch.num_rows())?;
         self.open.resize(self.rows.len(), Span::NEVER);
         for (&number, span) in numbers.iter().zip(Spans::of(batch).iter()) {

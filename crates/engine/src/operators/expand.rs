@@ -11,7 +11,8 @@ use super::limit::sorted;
 use crate::Result;
 use crate::columns::{BATCH_ROWS, Spans, gather, pick};
 use crate::exec::{Batches, Held, Operator, Run};
-use crate::instants::Instants;
+use crate::instants::{Instants, Span};
+use crate::keys::{Groups, pairs};
 use crate::node::Order;
 use crate::ordered::in_order;
 
@@ -72,8 +73,9 @@ impl Expand {
 struct Walk {
     held: Arc<Held>,
     instants: Instants,
-    /// The rows that have yet to enter, with their starts, latest first.
-    waiting: Vec<(i64, u32)>,
+    /// The rows in the order of their starts, and how many of them have entered.
+    arrivals: Vec<u32>,
+    entered: usize,
     /// The rows that hold at `time`, in order, and how many of them have gone out.
     present: Vec<u32>,
     sent: usize,
@@ -82,11 +84,20 @@ struct Walk {
 
 impl Walk {
     fn new(held: Arc<Held>, instants: Instants) -> Self {
-        let starts = (0..).zip(Spans::of(&held.rows).iter()).map(|(row, span)| (span.since, row));
-        let mut waiting: Vec<_> = starts.collect();
-        waiting.sort_by_key(|&(since, _)| since);
-        waiting.reverse();
-        Self { held, instants, waiting, present: Vec::new(), sent: 0, time: i64::MIN }
+        let (spans, Span { since, until }) = (Spans::of(&held.rows), instants.span());
+        let (rows, step_ms) = (held.rows.num_rows() as u64, instants.step_ms() as u64);
+        // A counting sort, with a bucket for each instant unless there are fewer rows than those.
+        let width_ms = step_ms.max(until.abs_diff(since) / rows.max(1));
+        let start = |row: u32| spans.get(row as usize).since.clamp(since, until);
+        let buckets: Vec<_> =
+            (0..rows as u32).map(|row| start(row).abs_diff(since).div_ceil(width_ms) as u32).collect();
+        let count = until.abs_diff(since).div_ceil(width_ms) as usize + 1;
+        let arrivals = if width_ms == step_ms && instants.is_regular() {
+            Groups::new(pairs(&buckets), count, |_| ()).into_rows()
+        } else {
+            Groups::new(pairs(&buckets), count, start).into_rows()
+        };
+        Self { held, instants, arrivals, entered: 0, present: Vec::new(), sent: 0, time: i64::MIN }
     }
 
     /// The rows of the next batch and their instants. There are none at the end.
@@ -102,13 +113,15 @@ impl Walk {
     }
 
     fn advance(&mut self) -> Option<()> {
-        let earliest = if self.present.is_empty() { self.waiting.last()?.0 } else { i64::MIN };
-        let time = self.instants.at_or_after(earliest.max(self.time.saturating_add(1)))?;
-        while let Some((_, row)) = self.waiting.pop_if(|(since, _)| *since <= time) {
-            self.present.push(row);
-        }
         let spans = Spans::of(&self.held.rows);
+        let since = |row: &u32| spans.get(*row as usize).since;
+        let waiting = &self.arrivals[self.entered..];
+        let earliest = if self.present.is_empty() { since(waiting.first()?) } else { i64::MIN };
+        let time = self.instants.at_or_after(earliest.max(self.time.saturating_add(1)))?;
+        let entering = waiting.partition_point(|row| since(row) <= time);
         self.present.retain(|&row| spans.get(row as usize).until > time);
+        self.present.extend(waiting[..entering].iter().filter(|&&row| spans.get(row as usize).until > time));
+        self.entered += entering;
         self.present.sort();
         (self.time, self.sent) = (time, 0);
         Some(())

@@ -36,6 +36,7 @@ impl JoinTable {
         let held = run.collect(input).await?;
         let (rows, spans) = (held.rows.num_rows(), Spans::of(&held.rows));
         let mut keys = KeyTable::default();
+        keys.reserve(rows);
         let numbers = keys.intern(&pick(&held.rows, on), rows)?;
         let memory = run.memory();
         memory.try_grow(keys.bytes() + rows * (size_of::<Entry>() + size_of::<u32>()))?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMillisecondArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{SchemaRef, TimestampMillisecondType};
 use bifrons_log::Part;
 use futures::{StreamExt, TryStreamExt};
@@ -12,12 +12,13 @@ use crate::columns::{BATCH_ROWS, SpanColumns};
 use crate::exec::{Batches, Operator, Run};
 use crate::instants::Span;
 use crate::node::Scan;
-use crate::part::{PartReader, Source};
+use crate::part::{LASTING, PartReader, RECENT, Selection, Source};
 use crate::scope::Events;
 use crate::window::{Sliding, Window};
 
-/// A scan of more rows than this would push everything else out of the column cache, and gain nothing.
-const CACHED_ROWS_MAX: usize = 4_000_000;
+/// A scan of more rows than these would push everything else out of its cache, and gain nothing.
+const LASTING_ROWS_MAX: usize = 4_000_000;
+const RECENT_ROWS_MAX: usize = 1_000_000;
 
 pub(crate) struct ScanOperator {
     pub(crate) scan: Scan,
@@ -34,15 +35,20 @@ impl Operator for ScanOperator {
     fn stream(self: Arc<Self>, _: Arc<()>, run: Run, partition: usize) -> Result<Batches> {
         let events = run.scope.only.unwrap_or(Events::within(self.scan.window.reads(run.scope.span())));
         let parts = run.scope.streams.parts(&self.scan.stream, self.scan.cluster.as_deref(), events);
-        let caching = parts.iter().map(Part::rows).sum::<usize>() <= CACHED_ROWS_MAX;
+        let (cache, rows_max) = if self.scan.window.is_fixed() {
+            (&LASTING, LASTING_ROWS_MAX)
+        } else {
+            (&RECENT, RECENT_ROWS_MAX)
+        };
+        let cache = (parts.iter().map(Part::rows).sum::<usize>() <= rows_max).then_some(cache);
         let share = parts[run.share(parts.len(), partition)].to_vec();
-        let read = move |part| self.read(&PartReader::new(&part, caching), events, &run.schema);
+        let read = move |part| self.read(PartReader::new(part, cache), events, &run.schema);
         Ok(futures::stream::iter(share).map(read).try_flatten().boxed())
     }
 }
 
 impl ScanOperator {
-    fn read(&self, part: &PartReader<'_>, events: Events, schema: &SchemaRef) -> Result<Batches> {
+    fn read(&self, part: PartReader, events: Events, schema: &SchemaRef) -> Result<Batches> {
         let mut rows = part.select(events)?;
         if let Window::Sliding(window) = self.scan.window
             && window.range_ms < window.grid.step_ms()
@@ -50,26 +56,21 @@ impl ScanOperator {
             let times = part.times()?;
             rows.retain(|row| !window.holds(times[row]).is_empty());
         }
-        let values = if rows.is_empty() { Vec::new() } else { self.source.read(part, &mut rows)? };
-        let count = rows.len();
-        if count == 0 {
-            return Ok(futures::stream::empty().boxed());
+        if !rows.is_empty() {
+            self.source.select(&part, &mut rows)?;
         }
-        let (first, last) = part.part().time_span();
+        let (count, (first, last)) = (rows.len(), part.part().time_span());
         let spans = match self.scan.window {
-            Window::Sliding(window) if window.holds(first) != window.holds(last) => {
-                let times = rows.of(&TimestampMillisecondArray::new(part.times()?, None))?;
-                SpanSource::Times(window, times.as_primitive::<TimestampMillisecondType>().clone())
-            }
+            Window::Sliding(window) if window.holds(first) != window.holds(last) => SpanSource::Times(window),
             Window::Sliding(window) => SpanSource::same(window.holds(first), count),
             Window::Fixed(_) => SpanSource::same(Span::ALWAYS, count),
         };
-        let schema = Arc::clone(schema);
+        let (schema, source) = (Arc::clone(schema), Arc::clone(&self.source));
         let batch = move |start: usize| {
-            let rows = BATCH_ROWS.min(count - start);
-            let columns =
-                values.iter().map(|column| column.slice(start, rows)).chain(spans.slice(start, rows));
-            Ok(RecordBatch::try_new(Arc::clone(&schema), columns.collect())?)
+            let rows = rows.slice(start, BATCH_ROWS);
+            let mut columns = source.read(&part, &rows)?;
+            columns.extend(spans.of(&part, &rows)?);
+            Ok(RecordBatch::try_new(Arc::clone(&schema), columns)?)
         };
         Ok(futures::stream::iter((0..count).step_by(BATCH_ROWS).map(batch)).boxed())
     }
@@ -79,7 +80,7 @@ impl ScanOperator {
 enum SpanSource {
     /// The part lies in one pane, so its times are not even read, and all batches share these columns.
     Same([ArrayRef; 2]),
-    Times(Sliding, TimestampMillisecondArray),
+    Times(Sliding),
 }
 
 impl SpanSource {
@@ -87,21 +88,22 @@ impl SpanSource {
         Self::Same(SpanColumns::repeat(span, rows.min(BATCH_ROWS)).into_columns())
     }
 
-    fn slice(&self, start: usize, rows: usize) -> [ArrayRef; 2] {
-        match self {
-            Self::Same(columns) => columns.each_ref().map(|column| column.slice(0, rows)),
-            Self::Times(window, times) => {
-                // Neighbours mostly share a pane, which saves the divisions.
-                let (mut pane, mut holds) = (Span::NEVER, Span::NEVER);
-                let span = |&time: &i64| {
-                    if !pane.contains(time) {
-                        holds = window.holds(time);
-                        pane = window.pane(holds);
-                    }
-                    holds
-                };
-                times.values()[start..start + rows].iter().map(span).collect::<SpanColumns>().into_columns()
-            }
+    fn of(&self, part: &PartReader, rows: &Selection) -> Result<[ArrayRef; 2]> {
+        let window = match self {
+            Self::Same(columns) => return Ok(columns.each_ref().map(|column| column.slice(0, rows.len()))),
+            Self::Times(window) => window,
+        };
+        // Neighbours mostly share a pane, which saves the divisions.
+        let times = rows.of(&part.column("time")?)?;
+        let mut rest = &times.as_primitive::<TimestampMillisecondType>().values()[..];
+        let mut spans = SpanColumns::with_capacity(rest.len());
+        while let Some(&time) = rest.first() {
+            let holds = window.holds(time);
+            let pane = window.pane(holds);
+            let run = 1 + rest[1..].iter().take_while(|&&time| pane.contains(time)).count();
+            spans.push_repeated(holds, run);
+            rest = &rest[run..];
         }
+        Ok(spans.into_columns())
     }
 }

@@ -22,6 +22,9 @@ use crate::columns::{SpanColumns, Spans, gather, schema_of};
 use crate::instants::Span;
 use crate::keys::Keys;
 
+/// What a key has as its newest pane before it has any.
+const NO_PANE: (Span, u32) = (Span::NEVER, u32::MAX);
+
 /// Partial aggregates by key and span.
 pub struct Panes {
     functions: Vec<Arc<dyn AggregateFunction>>,
@@ -34,6 +37,8 @@ pub struct Panes {
     newest: Vec<(Span, u32)>,
     /// The panes of rows that came after a later one. These may repeat a pane, which does no harm.
     late: HashMap<(u32, Span), u32>,
+    /// The span of every pane, while each key has one pane with its own number.
+    only_span: Option<Span>,
     states: Vec<Box<dyn States>>,
 }
 
@@ -47,6 +52,7 @@ impl Panes {
             spans: Vec::new(),
             newest: Vec::new(),
             late: HashMap::new(),
+            only_span: None,
             states: functions.iter().map(|function| Arc::clone(function).states()).collect(),
         }
     }
@@ -59,10 +65,37 @@ impl Panes {
         arguments: &[Vec<ArrayRef>],
     ) -> Result<()> {
         let panes = self.place(keys, spans)?;
-        for (states, arguments) in self.states.iter_mut().zip(arguments) {
-            states.add(&panes, arguments);
-        }
+        self.add_to(&panes, arguments);
         Ok(())
+    }
+
+    /// Adds rows that all have one span. While no other has been seen, as in a fixed window, the number of a
+    /// key is also that of its pane.
+    pub(crate) fn add_within(
+        &mut self,
+        span: Span,
+        keys: &[ArrayRef],
+        rows: usize,
+        arguments: &[Vec<ArrayRef>],
+    ) -> Result<()> {
+        if !self.spans.is_empty() && self.only_span != Some(span) {
+            return self.add(keys, std::iter::repeat_n(span, rows), arguments);
+        }
+        let panes = self.keys.intern(keys, rows)?;
+        self.newest.resize(self.keys.len(), NO_PANE);
+        for key in self.spans.len()..self.keys.len() {
+            self.open(key as u32, span);
+        }
+        self.only_span = Some(span);
+        self.add_to(&panes, arguments);
+        Ok(())
+    }
+
+    fn add_to(&mut self, panes: &[u32], arguments: &[Vec<ArrayRef>]) {
+        for (states, arguments) in self.states.iter_mut().zip(arguments) {
+            states.grow(self.spans.len());
+            states.add(panes, arguments);
+        }
     }
 
     /// The panes as a batch: the key columns, a binary column for each function's state, and the span.
@@ -131,16 +164,17 @@ impl Panes {
     /// The pane of each row, which is made if need be.
     fn place(&mut self, keys: &[ArrayRef], spans: impl ExactSizeIterator<Item = Span>) -> Result<Vec<u32>> {
         let mut numbers = self.keys.intern(keys, spans.len())?;
-        self.newest.resize(self.keys.len(), (Span::NEVER, u32::MAX));
+        self.only_span = None;
+        self.newest.resize(self.keys.len(), NO_PANE);
         for (number, span) in numbers.iter_mut().zip(spans) {
             let (newest, pane) = self.newest[*number as usize];
-            *number = if span == newest && pane != u32::MAX { pane } else { self.open(*number, span) };
+            *number = if span == newest && pane != NO_PANE.1 { pane } else { self.open(*number, span) };
         }
         self.states.iter_mut().for_each(|states| states.grow(self.spans.len()));
         Ok(numbers)
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(&mut self, key: u32, span: Span) -> u32 {
         let next = self.spans.len() as u32;
         let newest = &mut self.newest[key as usize];

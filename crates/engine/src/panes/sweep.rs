@@ -86,7 +86,9 @@ impl Sweep {
         states: &[F::State],
         mut map: impl FnMut(&F::State) -> T,
     ) -> Vec<T> {
-        let state = |index: usize| &states[self.panes[index] as usize];
+        /// States are copied out in order, this many at a time, so that their cache misses overlap.
+        const AHEAD: usize = 256;
+        let (mut queue, mut queue_start) = (Vec::<F::State>::new(), 0);
         let (mut front, mut back) = (Vec::<F::State>::new(), F::State::default());
         let (mut oldest, mut middle, mut next) = (0, 0, 0);
         let mut results = Vec::with_capacity(self.stretches);
@@ -97,23 +99,27 @@ impl Sweep {
             if oldest > middle {
                 front.clear();
                 let mut merged = F::State::default();
-                for index in (oldest..next).rev() {
-                    fold.merge(&mut merged, state(index));
+                for state in queue[oldest - queue_start..next - queue_start].iter().rev() {
+                    fold.merge(&mut merged, state);
                     front.push(merged.clone());
                 }
                 (middle, back) = (next, F::State::default());
             }
             while self.covers.get(next).is_some_and(|cover| cover.start <= stretch) {
-                fold.merge(&mut back, state(next));
+                if next - queue_start == queue.len() {
+                    queue.drain(..middle - queue_start);
+                    queue_start = middle;
+                    let ahead = self.panes[next..].iter().take(AHEAD);
+                    queue.extend(ahead.map(|&pane| states[pane as usize].clone()));
+                }
+                fold.merge(&mut back, &queue[next - queue_start]);
                 next += 1;
             }
-            results.push(if oldest == middle {
-                map(&back)
-            } else {
-                let mut whole = front[middle - oldest - 1].clone();
-                fold.merge(&mut whole, &back);
-                map(&whole)
-            });
+            let mut whole = back.clone();
+            if oldest < middle {
+                fold.merge(&mut whole, &front[middle - oldest - 1]);
+            }
+            results.push(map(&whole));
         }
         results
     }

@@ -58,7 +58,7 @@ impl JsonRows {
     }
 }
 
-fn write_string(string: &str, text: &mut Vec<u8>) {
+pub(super) fn write_string(string: &str, text: &mut Vec<u8>) {
     if string.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == b'"') | (byte == b'\\')) {
         serde_json::to_writer(text, string).expect("a string can be written to memory");
     } else {

@@ -24,6 +24,7 @@ mod json;
 mod outbox;
 mod parquet;
 mod rows;
+mod solutions;
 mod sparql;
 mod table;
 mod triples;
@@ -107,10 +108,10 @@ impl<W: Write> Writer<W> {
             OutputFormat::JsonLines => Box::new(json::JsonLines(header.clone())),
             OutputFormat::Csv => Box::new(csv::Csv::new(&header, &mut text)),
             OutputFormat::Parquet => Box::new(parquet::Parquet::new(&header)?),
-            OutputFormat::SparqlJson => sparql::encoder(sparql::Syntax::Json, shape, &header)?,
-            OutputFormat::SparqlXml => sparql::encoder(sparql::Syntax::Xml, shape, &header)?,
-            OutputFormat::SparqlCsv => sparql::encoder(sparql::Syntax::Csv, shape, &header)?,
-            OutputFormat::SparqlTsv => sparql::encoder(sparql::Syntax::Tsv, shape, &header)?,
+            OutputFormat::SparqlJson => sparql::encoder(sparql::Syntax::Json, shape, &header, &mut text)?,
+            OutputFormat::SparqlXml => sparql::encoder(sparql::Syntax::Xml, shape, &header, &mut text)?,
+            OutputFormat::SparqlCsv => sparql::encoder(sparql::Syntax::Csv, shape, &header, &mut text)?,
+            OutputFormat::SparqlTsv => sparql::encoder(sparql::Syntax::Tsv, shape, &header, &mut text)?,
             OutputFormat::NTriples => Box::new(triples::Lines { are_events: false }),
             OutputFormat::EventLines => Box::new(triples::Lines { are_events: true }),
             OutputFormat::Turtle => Box::new(triples::Graph::turtle()),

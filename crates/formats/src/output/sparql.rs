@@ -1,4 +1,4 @@
-//! The W3C's four formats for SPARQL results, through `sparesults`.
+//! The W3C's four formats for SPARQL results. XML and booleans go through `sparesults`.
 //!
 //! `window_end` is a binding to an `xsd:dateTime`. So a continuous `ASK`, which has an answer for each instant,
 //! is written as solutions.
@@ -15,11 +15,23 @@ use sparesults::{QueryResultsSerializer, WriterSolutionsSerializer};
 use super::cell::Cell;
 use super::outbox::{Inlet, Outbox, check_xml};
 use super::rows::{Header, Rows, spelling};
+use super::solutions::{Json, Separated};
 use super::{Encoder, Shape, WriteError};
 
-pub(super) fn encoder(syntax: Syntax, shape: Shape, header: &Header) -> Result<Box<dyn Encoder>, WriteError> {
+pub(super) fn encoder(
+    syntax: Syntax,
+    shape: Shape,
+    header: &Header,
+    text: &mut Vec<u8>,
+) -> Result<Box<dyn Encoder>, WriteError> {
     if shape == Shape::Boolean && !header.has_window_end {
         return Ok(Box::new(Answer { syntax, value: false }));
+    }
+    match syntax {
+        Syntax::Json => return Ok(Box::new(Json::new(header, text))),
+        Syntax::Csv => return Ok(Box::new(Separated::Commas.start(header, text))),
+        Syntax::Tsv => return Ok(Box::new(Separated::Tabs.start(header, text))),
+        _ => {}
     }
     let variable =
         |name| Variable::new(name).map_err(|_| WriteError::Malformed(format!("{name:?} is no variable")));
@@ -27,7 +39,7 @@ pub(super) fn encoder(syntax: Syntax, shape: Shape, header: &Header) -> Result<B
     let (outbox, inlet) = Outbox::open();
     let serializer = QueryResultsSerializer::from_format(syntax)
         .serialize_solutions_to_writer(inlet, variables.clone())?;
-    Ok(Box::new(Solutions { syntax, variables, serializer, outbox }))
+    Ok(Box::new(Solutions { variables, serializer, outbox }))
 }
 
 struct Answer {
@@ -50,22 +62,14 @@ impl Encoder for Answer {
 }
 
 struct Solutions {
-    syntax: Syntax,
     variables: Vec<Variable>,
     serializer: WriterSolutionsSerializer<Inlet>,
     outbox: Arc<Outbox>,
 }
 
-impl Solutions {
-    fn term(&self, spelling: &str) -> Result<Term, WriteError> {
-        let term = Spelled::parse(spelling).to_term();
-        match (self.syntax, term) {
-            // `sparesults` quotes a comma in a literal but not in an IRI, and in CSV the two look alike.
-            (Syntax::Csv, Term::NamedNode(iri)) => Ok(Literal::from(iri.into_string()).into()),
-            (Syntax::Xml, term) => check_xml(&term).map(|()| term),
-            (_, term) => Ok(term),
-        }
-    }
+fn xml_term(spelling: &str) -> Result<Term, WriteError> {
+    let term = Spelled::parse(spelling).to_term();
+    check_xml(&term).map(|()| term)
 }
 
 impl Encoder for Solutions {
@@ -78,7 +82,7 @@ impl Encoder for Solutions {
                 terms.push(Some(Literal::new_typed_literal(window_ends.text(row), xsd::DATE_TIME).into()));
             }
             for column in &rows.columns {
-                terms.push(spelling(column, row).map(|spelling| self.term(spelling)).transpose()?);
+                terms.push(spelling(column, row).map(xml_term).transpose()?);
             }
             let bindings = self.variables.iter().zip(&terms);
             self.serializer

@@ -20,6 +20,7 @@ impl Fold for Extreme {
     type State = Option<i128>;
 
     fn add(&self, states: &mut [Self::State], panes: &[u32], arguments: &[ArrayRef]) {
+        self.lexicon.prepare(&arguments[0]);
         for (&pane, &id) in panes.iter().zip(&column::terms(&arguments[0])) {
             self.merge(
                 &mut states[pane as usize],
@@ -58,6 +59,7 @@ impl Fold for Last {
     type State = Option<(i64, i128)>;
 
     fn add(&self, states: &mut [Self::State], panes: &[u32], arguments: &[ArrayRef]) {
+        self.lexicon.prepare(&arguments[0]);
         let (values, times) = (column::terms(&arguments[0]), column::terms(&arguments[1]));
         for ((&pane, &value), &time) in panes.iter().zip(&values).zip(&times) {
             let time = Term(time).as_date_time_ms().unwrap_or(i64::MIN);

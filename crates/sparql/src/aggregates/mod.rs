@@ -95,7 +95,7 @@ impl fmt::Display for Aggregate {
 /// A term as a float. What is no number becomes NaN.
 #[inline]
 fn float(id: i128, lexicon: &Lexicon) -> f64 {
-    Term(id).number().or_else(|| lexicon.number(Term(id))).map_or(f64::NAN, |number| number.to_f64())
+    lexicon.number(Term(id)).map_or(f64::NAN, |number| number.to_f64())
 }
 
 /// A statistic as a term. NaN means that it is undefined.

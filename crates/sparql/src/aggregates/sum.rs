@@ -13,70 +13,128 @@ pub(super) struct Sum {
     pub(super) lexicon: Arc<Lexicon>,
 }
 
-/// Flags for what a total has met besides integers.
-const DECIMAL: u8 = 1;
-const FLOAT: u8 = 2;
-const DOUBLE: u8 = 4;
-const ERROR: u8 = 8;
+/// The widest type among the numbers of a sum.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[repr(u64)]
+enum Kind {
+    #[default]
+    Integer,
+    Decimal,
+    Float,
+    Double,
+    /// A value was no number, or the sum is out of range.
+    Error,
+}
 
+/// The sum of `count` numbers. It is four plain words, and no enum, so that it can stay in registers.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Total {
-    integers: i128,
+    /// An integer, a decimal scaled by [`Number::DECIMAL_ONE`], or the bits of two floats.
+    sum: i128,
     count: i64,
-    met: u8,
-    /// Scaled by [`Number::DECIMAL_ONE`].
-    decimals: i128,
-    floats: f64,
-    /// What rounding has taken from `floats`.
-    lost: f64,
+    kind: Kind,
+}
+
+/// A float, and what rounding has taken from it.
+fn pack(sum: f64, lost: f64) -> i128 {
+    i128::from(lost.to_bits() as i64) << 64 | i128::from(sum.to_bits())
+}
+
+fn unpack(bits: i128) -> (f64, f64) {
+    (f64::from_bits(bits as u64), f64::from_bits((bits >> 64) as u64))
+}
+
+/// The sum of two sums of one kind, and its kind.
+#[inline(always)]
+fn add(kind: Kind, left: i128, right: i128) -> (Kind, i128) {
+    if kind <= Kind::Decimal {
+        let (sum, overflowed) = left.overflowing_add(right);
+        return (if overflowed { Kind::Error } else { kind }, sum);
+    }
+    // Knuth's two-sum gives the rounding error of an addition exactly.
+    let ((left, left_lost), (right, right_lost)) = (unpack(left), unpack(right));
+    let sum = left + right;
+    let arrived = sum - left;
+    (kind, pack(sum, (left - (sum - arrived)) + (right - arrived) + left_lost + right_lost))
+}
+
+/// A sum as one of a wider kind. As two floats, an exact sum keeps about 32 digits.
+#[inline(never)]
+fn widen(sum: i128, from: Kind, to: Kind) -> Option<i128> {
+    let floats = |whole: i128, fraction: f64| {
+        pack(whole as f64, whole.saturating_sub(whole as f64 as i128) as f64 + fraction)
+    };
+    match (from, to) {
+        (Kind::Integer, Kind::Decimal) => sum.checked_mul(Number::DECIMAL_ONE),
+        (Kind::Integer, Kind::Float | Kind::Double) => Some(floats(sum, 0.0)),
+        (Kind::Decimal, Kind::Float | Kind::Double) => {
+            Some(floats(sum / Number::DECIMAL_ONE, Number::Decimal(sum % Number::DECIMAL_ONE).to_f64()))
+        }
+        _ => Some(sum),
+    }
 }
 
 impl Total {
-    #[inline]
-    fn add_decimal(&mut self, value: i128) {
-        let (sum, overflowed) = self.decimals.overflowing_add(value);
-        self.decimals = sum;
-        self.met |= if overflowed { ERROR } else { DECIMAL };
+    #[inline(always)]
+    fn of(number: Option<Number>) -> Self {
+        let (kind, sum) = match number {
+            Some(Number::Integer(value)) => (Kind::Integer, value.into()),
+            Some(Number::Decimal(value)) => (Kind::Decimal, value),
+            Some(Number::Float(value)) => (Kind::Float, pack(value.into(), 0.0)),
+            Some(Number::Double(value)) => (Kind::Double, pack(value, 0.0)),
+            None => (Kind::Error, 0),
+        };
+        Self { sum, count: 1, kind }
     }
 
-    /// Knuth's two-sum, which gives the rounding error of an addition exactly.
-    #[inline]
-    fn add_float(&mut self, value: f64, kind: u8) {
-        let sum = self.floats + value;
-        let added = sum - self.floats;
-        self.lost += (self.floats - (sum - added)) + (value - added);
-        self.floats = sum;
-        self.met |= kind;
-    }
-
-    /// The sum divided by `divisor`, unless a value was no number or the result is out of range.
-    #[inline]
-    fn divided(&self, divisor: i64) -> Option<Number> {
-        if self.met & ERROR != 0 {
-            return None;
-        }
-        if self.met & (FLOAT | DOUBLE) != 0 {
-            let floats = if self.floats.is_finite() { self.floats + self.lost } else { self.floats };
-            let exact = if self.met & DECIMAL == 0 { 0.0 } else { Number::Decimal(self.decimals).to_f64() };
-            let value = (floats + exact + self.integers as f64) / divisor as f64;
-            return Some(if self.met & DOUBLE == 0 {
-                Number::Float(value as f32)
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        let kind = self.kind.max(other.kind);
+        // A sum without any bit set is zero in every kind.
+        let widened = |total: Self| {
+            if total.kind == kind || total.sum == 0 {
+                Some(total.sum)
             } else {
-                Number::Double(value)
-            });
-        }
-        let divisor = i128::from(divisor);
-        let scaled = |integers: i128| match i64::try_from(integers) {
-            Ok(small) => (i128::from(small) * Number::DECIMAL_ONE).checked_add(self.decimals),
-            Err(_) => integers.checked_mul(Number::DECIMAL_ONE)?.checked_add(self.decimals),
+                widen(total.sum, total.kind, kind)
+            }
         };
-        // The sum of many large integers can be out of range when their mean is not.
-        let in_parts = || {
-            let whole = (self.integers / divisor).checked_mul(Number::DECIMAL_ONE)?;
-            whole.checked_add(scaled(self.integers % divisor)? / divisor)
-        };
-        scaled(self.integers).map(|sum| sum / divisor).or_else(in_parts).map(Number::Decimal)
+        let (kind, sum) = widened(self)
+            .zip(widened(other))
+            .map_or((Kind::Error, 0), |(left, right)| add(kind, left, right));
+        Self { sum, count: self.count + other.count, kind }
     }
+
+    /// The sum, or the mean if that is wanted and there are any numbers.
+    #[inline(always)]
+    fn result(self, mean: bool) -> Option<Number> {
+        let divisor = if mean { self.count } else { 1 };
+        let float = || {
+            let (sum, lost) = unpack(self.sum);
+            (if sum.is_finite() { sum + lost } else { sum }) / divisor as f64
+        };
+        Some(match self.kind {
+            Kind::Integer if mean && self.count > 0 => Number::Decimal(quotient(self.sum, self.count)?),
+            Kind::Integer => Number::Integer(self.sum.try_into().ok()?),
+            Kind::Decimal => Number::Decimal(self.sum / i128::from(divisor)),
+            Kind::Float => Number::Float(float() as f32),
+            Kind::Double => Number::Double(float()),
+            Kind::Error => return None,
+        })
+    }
+}
+
+/// The quotient of two integers as a scaled decimal. With 1 = whole × divisor + rest, no step leaves the range
+/// unless the result does, and small numbers need no 128-bit division.
+#[inline(always)]
+fn quotient(dividend: i128, divisor: i64) -> Option<i128> {
+    const ONE: i64 = Number::DECIMAL_ONE as i64;
+    let (whole, rest) = (ONE / divisor, ONE % divisor);
+    if let Ok(small) = i64::try_from(dividend)
+        && let Some(product) = small.checked_mul(rest)
+    {
+        return Some(i128::from(small) * i128::from(whole) + i128::from(product / divisor));
+    }
+    dividend.checked_mul(whole.into())?.checked_add(dividend.checked_mul(rest.into())? / i128::from(divisor))
 }
 
 impl Fold for Sum {
@@ -84,49 +142,29 @@ impl Fold for Sum {
 
     fn add(&self, states: &mut [Total], panes: &[u32], arguments: &[ArrayRef]) {
         for (&pane, &id) in panes.iter().zip(&column::terms(&arguments[0])) {
-            let (total, term) = (&mut states[pane as usize], Term(id));
-            total.count += 1;
-            if let Some(integer) = term.as_integer() {
-                total.integers += i128::from(integer);
-                continue;
-            }
-            match term.number().or_else(|| self.lexicon.number(term)) {
-                Some(Number::Integer(value)) => total.integers += i128::from(value),
-                Some(Number::Decimal(value)) => total.add_decimal(value),
-                Some(Number::Float(value)) => total.add_float(value.into(), FLOAT),
-                Some(Number::Double(value)) => total.add_float(value, DOUBLE),
-                None => total.met |= ERROR,
+            let total = &mut states[pane as usize];
+            match Term(id).as_integer() {
+                Some(value) if total.kind == Kind::Integer => {
+                    (total.sum, total.count) = (total.sum + i128::from(value), total.count + 1)
+                }
+                _ => *total = total.plus(Total::of(self.lexicon.number(Term(id)))),
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn merge(&self, total: &mut Total, other: &Total) {
-        total.integers += other.integers;
-        total.count += other.count;
-        total.met |= other.met;
-        if other.met & DECIMAL != 0 {
-            total.add_decimal(other.decimals);
-        }
-        if other.met & (FLOAT | DOUBLE) != 0 {
-            total.add_float(other.floats, 0);
-            total.lost += other.lost;
-        }
+        *total = if total.kind == Kind::Integer && other.kind == Kind::Integer {
+            Total { sum: total.sum + other.sum, count: total.count + other.count, kind: Kind::Integer }
+        } else {
+            total.plus(*other)
+        };
     }
 
     fn finish(&self, states: &[Total], sweep: &Sweep) -> ArrayRef {
-        let result = |total: &Total| {
-            let number = match total.count {
-                count if self.mean && count > 0 => total.divided(count),
-                _ if total.met == 0 => i64::try_from(total.integers).ok().map(Number::Integer),
-                _ => total.divided(1),
-            };
-            number
-                .map_or(Term::UNBOUND, |number| {
-                    Term::from_number(number).unwrap_or_else(|| self.lexicon.of_number(number))
-                })
-                .0
-        };
-        column::from_terms(sweep.fold(self, states, result))
+        let term = |number| Term::from_number(number).unwrap_or_else(|| self.lexicon.of_number(number));
+        column::from_terms(
+            sweep.fold(self, states, |total| total.result(self.mean).map_or(Term::UNBOUND, term).0),
+        )
     }
 }

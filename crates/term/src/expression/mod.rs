@@ -128,6 +128,7 @@ impl Expression {
     fn run(&self, columns: &[ArrayRef], rows: usize) -> Operand {
         assert_eq!(columns.len(), self.variables.len(), "an expression takes a column for each variable");
         assert!(columns.iter().all(|column| column.len() == rows), "the columns of a batch have one length");
+        columns.iter().for_each(|column| self.lexicon.prepare(column));
         let inputs: Vec<_> = columns.iter().map(|column| Operand::of(column)).collect();
         let mut solutions = None;
         let mut stack = Vec::new();

@@ -1,0 +1,142 @@
+//! What only larger inputs reach: many slices, several cores on one window, a lexicon that is dropped, and limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use anyhow::{Result, ensure};
+use bifrons::input::InputFormat;
+use bifrons::{Bounds, Error, LoadOptions, Source, Store};
+use itertools::Itertools;
+use libtest_mimic::Trial;
+
+use crate::script::render;
+use crate::trial;
+
+pub fn trials() -> Vec<Trial> {
+    let tests: [(&str, fn() -> Result<()>); 4] = [
+        ("slices_and_cores_change_no_answer", slices_and_cores_change_no_answer),
+        ("terms_outlive_the_lexicon", terms_outlive_the_lexicon),
+        ("a_query_beyond_the_memory_limit_fails_alone", a_query_beyond_the_memory_limit_fails_alone),
+        ("the_deepest_queries_run_or_are_refused", the_deepest_queries_run_or_are_refused),
+    ];
+    tests.into_iter().map(|(name, test)| trial(format!("scale::{name}"), test)).collect()
+}
+
+fn store_of(lines: &str) -> Result<Store> {
+    let store = Store::scratch();
+    store.load(
+        "in",
+        vec![Source::reader("in", lines.as_bytes(), InputFormat::EventLines)],
+        &LoadOptions::default(),
+    )?;
+    Ok(store)
+}
+
+fn rows(store: &Store, query: &str) -> bifrons::Result<Vec<String>> {
+    let batches: Vec<_> =
+        store.prepare(&format!("PREFIX : <urn:x:> {query}"), None)?.run(Bounds::default())?.try_collect()?;
+    Ok(batches.iter().flat_map(render).sorted().collect())
+}
+
+/// Shuffled readings, against each window worked out from scratch.
+fn slices_and_cores_change_no_answer() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(7);
+    let events: Vec<_> =
+        (0..300_000).map(|_| (random.i64(0..600_000), random.u8(0..7), random.i64(0..2000))).collect();
+    let store = store_of(
+        &events
+            .iter()
+            .map(|(time, key, value)| format!("{time} <urn:x:{key}> <urn:x:v> \"{value}\" .\n"))
+            .join(""),
+    )?;
+    for (range, step) in [(25_000, 10_000), (900_000, 300_000)] {
+        let (mut sums, mut entered, mut before) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for end in (1..).map(|count| count * step).take_while(|end| end - range < 600_000) {
+            let mut groups = BTreeMap::<u8, Vec<i64>>::new();
+            events
+                .iter()
+                .filter(|event| (end - range..end).contains(&event.0))
+                .for_each(|&(_, key, value)| groups.entry(key).or_default().push(value));
+            for (key, values) in &groups {
+                sums.push(format!(
+                    "{end} :{key} {} {}",
+                    values.iter().sum::<i64>(),
+                    values.iter().unique().count()
+                ));
+            }
+            let now: BTreeSet<_> = groups
+                .iter()
+                .flat_map(|(&key, values)| values.iter().map(move |&value| (key, value)))
+                .collect();
+            entered.extend(now.difference(&before).map(|(key, value)| format!("{end} :{key} {value}")));
+            before = now;
+        }
+        let rest = format!(
+            "FROM NAMED WINDOW :w ON STREAM :in [RANGE {range} STEP {step}] {{ WINDOW :w {{ ?s :v ?v }} }}"
+        );
+        let grouped =
+            format!("SELECT ?s (SUM(?v) AS ?sum) (COUNT(DISTINCT ?v) AS ?values) {rest} GROUP BY ?s");
+        assert_eq!(rows(&store, &grouped)?, sums.into_iter().sorted().collect_vec());
+        ensure!(
+            rows(&store, &format!("REGISTER ISTREAM :o AS SELECT ?s ?v {rest}"))?
+                == entered.into_iter().sorted().collect_vec()
+        );
+    }
+    Ok(())
+}
+
+/// Far more text passes through than the evaluator remembers, beside a constant and a kept fixed window.
+fn terms_outlive_the_lexicon() -> Result<()> {
+    let name = |number: i64| format!("{}{number}", "o".repeat(200));
+    let mut lines = "0 <urn:x:first> <urn:x:is> <urn:x:kept> .\n".to_owned();
+    (0..400_000).try_for_each(|time| {
+        writeln!(lines, "{time} <urn:x:{}> <urn:x:v> \"{}\" .", name(time), time % 10_000)
+    })?;
+    let query = "SELECT ?o ?kept (:constant AS ?c)
+        FROM NAMED WINDOW :w ON STREAM :in [RANGE 1000 STEP 1000] FROM NAMED WINDOW :h ON LOG :in [START 0 END 0]
+        { WINDOW :w { ?o :v ?v } WINDOW :h { :first :is ?kept } FILTER(?v = 5) }";
+    let expected =
+        (5..400_000).step_by(10_000).map(|time| format!("{} :{} :kept :constant", time + 995, name(time)));
+    assert_eq!(rows(&store_of(&lines)?, query)?, expected.sorted().collect_vec());
+    Ok(())
+}
+
+fn a_query_beyond_the_memory_limit_fails_alone() -> Result<()> {
+    let store =
+        store_of(&(0..2000).map(|time| format!("{time} <urn:x:{time}> <urn:x:v> \"{time}\" .\n")).join(""))?
+            .with_memory_limit(4 << 20);
+    let query = |select: &str, body: &str| {
+        format!(
+            "SELECT {select} FROM NAMED WINDOW :w ON LOG :in [START 0 END 9999] {{ WINDOW :w {{ {body} }} }}"
+        )
+    };
+    let outcome = rows(&store, &query("DISTINCT *", "?a :v ?x . ?b :v ?y"));
+    ensure!(matches!(outcome, Err(Error::Memory)), "{:?}", outcome.map(|rows| rows.len()));
+    assert_eq!(rows(&store, &query("(COUNT(*) AS ?n)", "?a :v ?x"))?, ["2000"]);
+    Ok(())
+}
+
+fn the_deepest_queries_run_or_are_refused() -> Result<()> {
+    let store = store_of("1 <urn:x:a> <urn:x:p> <urn:x:a> .\n")?;
+    let query = |body: String| {
+        format!(
+            "SELECT ?v0 FROM NAMED WINDOW :w ON STREAM :in [RANGE 5 STEP 5] {{ WINDOW :w {{ ?v0 :p ?v1 . {body} }} }}"
+        )
+    };
+    let chain =
+        |link: fn(usize, usize) -> String| query((1..180).map(|number| link(number, number + 1)).join(" "));
+    let chains = [
+        chain(|from, to| format!("?v{from} :p ?v{to} .")),
+        chain(|from, to| format!("OPTIONAL {{ ?v{from} :p ?v{to} }}")),
+        chain(|from, to| format!("BIND(IF(BOUND(?v{from}), 1, 2) AS ?v{to})")),
+    ];
+    for text in chains {
+        assert_eq!(rows(&store, &text)?, ["5 :a"]);
+    }
+    let nested = (0..25).fold("?v0 :p ?v1".to_owned(), |inner, _| {
+        format!("?v0 :p ?x OPTIONAL {{ ?x :p ?v1 }} FILTER EXISTS {{ {inner} }}")
+    });
+    let refusal = rows(&store, &query(nested)).map_or_else(|error| error.to_string(), |rows| rows.join(", "));
+    ensure!(refusal.contains("operators"), "{refusal}");
+    Ok(())
+}
