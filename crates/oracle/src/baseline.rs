@@ -10,7 +10,7 @@ use spargebra::algebra::GraphPattern;
 use crate::evaluate::Evaluation;
 use crate::functions::{mean, number, time_ms};
 use crate::instants::baseline_instances;
-use crate::lower::Lowering;
+use crate::lower::{Lowering, in_scope};
 
 /// For each anchor and other variable: the mean of its readings if all are numbers, else the latest.
 pub(crate) fn triples(
@@ -21,12 +21,7 @@ pub(crate) fn triples(
     let windows = &evaluation.query.windows;
     let index =
         windows.iter().position(|window| window.name == baseline.window).context("undeclared window")?;
-    let mut variables = Vec::new();
-    baseline.block.on_in_scope_variable(|variable| {
-        if *variable != baseline.anchor && !variables.contains(&variable) {
-            variables.push(variable);
-        }
-    });
+    let variables = in_scope(&baseline.block);
     let time = Variable::new_unchecked("oracle-time");
     let mut readings: HashMap<_, Vec<(Option<i64>, Term)>> = HashMap::new();
     for instance in baseline_instances(windows[index].extent, baseline.mode, instant_ms.unwrap_or_default()) {
@@ -36,7 +31,7 @@ pub(crate) fn triples(
             evaluation.data.stream_of(&windows[index])?,
             &instance,
         );
-        for &variable in &variables {
+        for variable in variables.iter().filter(|variable| **variable != baseline.anchor) {
             let lowering = Lowering::new(windows, &evaluation.graphs.names, instant_ms);
             let (inner, expression) = lowering.readings(&baseline.block, variable);
             let pattern = GraphPattern::Project {

@@ -35,6 +35,7 @@ pub mod generate;
 mod graphs;
 mod instants;
 mod lower;
+mod path;
 mod table;
 
 pub use crate::data::{Data, Event, event_lines};

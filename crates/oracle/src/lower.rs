@@ -15,6 +15,7 @@ use spargebra::term::{NamedNodePattern, TermPattern, TriplePattern};
 
 use crate::counting::Search;
 use crate::graphs::{Graph, date_time, own};
+use crate::path::match_path;
 
 /// How the patterns below some place are matched.
 #[derive(Clone, Default)]
@@ -85,14 +86,10 @@ impl<'a> Lowering<'a> {
             }
             P::Project { inner, variables } => {
                 let inner = lower(inner, &matching);
-                let mut variables = variables.clone();
-                inner.on_in_scope_variable(|variable| {
-                    if matching.per_event.iter().any(|(_, time)| time == variable)
-                        && !variables.contains(variable)
-                    {
-                        variables.push(variable.clone());
-                    }
-                });
+                let is_time =
+                    |variable: &Variable| matching.per_event.iter().any(|(_, time)| time == variable);
+                let variables =
+                    variables.iter().cloned().chain(in_scope(&inner).into_iter().filter(is_time)).collect();
                 P::Project { inner, variables }
             }
             P::Distinct { inner } | P::Reduced { inner } => P::Distinct { inner: lower(inner, &matching) },
@@ -152,7 +149,12 @@ impl<'a> Lowering<'a> {
             let mut matching = shared.clone();
             self.count(aggregate, inner, &mut matching);
             let aggregate = self.aggregate(aggregate, inner, &mut matching);
-            let mut other = grouped(self.lower(inner, &matching), vec![(variable.clone(), aggregate)]);
+            let mut rows = self.lower(inner, &matching);
+            if let AggregateExpression::CountSolutions { distinct: true } = aggregate {
+                // `spareval` would tell solutions apart by their blank nodes too.
+                rows = GraphPattern::Project { inner: Box::new(rows), variables: in_scope(inner) };
+            }
+            let mut other = grouped(rows, vec![(variable.clone(), aggregate)]);
             let copies: Vec<_> = keys.iter().map(|_| self.fresh()).collect();
             for (key, copy) in keys.iter().zip(&copies) {
                 other = GraphPattern::Extend {
@@ -283,32 +285,18 @@ fn match_triple(triple: &TriplePattern, matching: &Matching) -> GraphPattern {
     within(matching.graph.events(), GraphPattern::Bgp { patterns })
 }
 
-/// Spells out alternatives and sequences, of which `spareval` would drop the repeats that SPARQL keeps.
-fn match_path(subject: &TermPattern, path: &Path, object: &TermPattern) -> GraphPattern {
-    match path {
-        Path::Reverse(inner) => match_path(object, inner, subject),
-        Path::Alternative(one, other) => {
-            union(match_path(subject, one, object), match_path(subject, other, object))
+/// The variables that a pattern may bind, each once.
+pub(crate) fn in_scope(pattern: &GraphPattern) -> Vec<Variable> {
+    let mut variables = Vec::new();
+    pattern.on_in_scope_variable(|variable| {
+        if !variables.contains(variable) {
+            variables.push(variable.clone());
         }
-        Path::Sequence(first, second) => {
-            let middle = Variable::new_unchecked(BlankNode::default().into_string());
-            let both = join(
-                match_path(subject, first, &middle.clone().into()),
-                match_path(&middle.clone().into(), second, object),
-            );
-            let mut variables = Vec::new();
-            both.on_in_scope_variable(|variable| {
-                if *variable != middle && !variables.contains(variable) {
-                    variables.push(variable.clone());
-                }
-            });
-            GraphPattern::Project { inner: Box::new(both), variables }
-        }
-        _ => GraphPattern::Path { subject: subject.clone(), path: path.clone(), object: object.clone() },
-    }
+    });
+    variables
 }
 
-fn union(left: GraphPattern, right: GraphPattern) -> GraphPattern {
+pub(crate) fn union(left: GraphPattern, right: GraphPattern) -> GraphPattern {
     GraphPattern::Union { left: Box::new(left), right: Box::new(right) }
 }
 
@@ -320,7 +308,7 @@ fn within(graph: NamedNode, pattern: GraphPattern) -> GraphPattern {
     GraphPattern::Graph { name: graph.into(), inner: Box::new(pattern) }
 }
 
-fn join(left: GraphPattern, right: GraphPattern) -> GraphPattern {
+pub(crate) fn join(left: GraphPattern, right: GraphPattern) -> GraphPattern {
     GraphPattern::Join { left: Box::new(left), right: Box::new(right) }
 }
 

@@ -10,6 +10,7 @@ mod citybench;
 mod csrbench;
 mod engine;
 mod generated;
+mod limits;
 mod w3c;
 
 use std::env;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
     trials.extend(suite("csrbench", csrbench::trials));
     trials.extend(suite("w3c", w3c::trials));
     trials.extend(generated::trials().unwrap_or_else(|error| vec![trial("generated", || Err(error))]));
+    trials.extend(limits::trials());
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

@@ -69,6 +69,11 @@ fn mixed(random: &mut Random, blank_label: Option<&str>) -> Term {
         (11, _) => typed("2020-05-01T00:00:03Z", xsd::DATE_TIME),
         (12, _) => iri("s1").into(),
         (13, Some(label)) => BlankNode::new_unchecked(format!("{label}{}", random.below(2))).into(),
+        (14, _) if random.one_in(2) => {
+            let (value, datatype) =
+                random.pick(&[("0041", xsd::INTEGER), ("20.250", xsd::DECIMAL), ("1.75E2", xsd::DOUBLE)]);
+            typed(value, datatype)
+        }
         (14, _) => Literal::new_typed_literal("odd", iri("type")).into(),
         _ => Literal::from("ant").into(),
     }

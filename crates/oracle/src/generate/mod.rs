@@ -1,7 +1,7 @@
 //! Seeded test cases: small streams and static graphs, and a query over them.
 //!
 //! Every query has exactly one right answer. So `LIMIT` follows a total order, `MIN` and `MAX` see
-//! terms of one kind, numbers are exact in binary and spelled canonically, and a statistic that
+//! terms of one kind, numbers are exact in binary with one spelling each, and a statistic that
 //! rounds is only ever reported, never compared.
 
 mod data;

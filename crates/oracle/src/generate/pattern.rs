@@ -59,7 +59,9 @@ impl Writer {
                 scope.merge(&inner_scope);
                 format!("GRAPH {name} {{ {inner} }}")
             }
-            3..=10 if !place.is_in_window && self.windows > 0 => {
+            3..=10
+                if self.windows > 0 && (!place.is_in_window || place.depth > 0 && self.random.one_in(10)) =>
+            {
                 let mut name = format!(":w{}", self.random.below(self.windows));
                 if self.random.one_in(15) && !place.is_in_exists {
                     name = "?window".to_owned();
@@ -108,7 +110,7 @@ impl Writer {
     fn triple(&mut self, scope: &mut Scope) -> String {
         let subject = self.random.pick(&["?s", "?s", "?s", "?s", "?s", "?t", "?t", ":s0"]);
         let (predicate, objects, kind): (_, &[&str], _) = match self.random.below(16) {
-            0..=4 => (":count", &["?n", "?n", "?n", "?k", "?k", "2"], Kind::Integer),
+            0..=4 => (":count", &["?n", "?n", "?n", "?n", "?k", "?k", "2", "[]"], Kind::Integer),
             5 | 6 => (":level", &["?d"], Kind::Decimal),
             7 => (":label", &["?l", "?l", "\"bee\""], Kind::Text),
             8 => ("a", &[":A", ":A", "?class"], Kind::Iri),
@@ -118,6 +120,9 @@ impl Writer {
             _ => {
                 let paths = [
                     ":link+",
+                    ":link*",
+                    ":link?",
+                    ":link/:link",
                     "^:link",
                     "(:link|^:link)",
                     "(:link/:link)+",
@@ -132,6 +137,10 @@ impl Writer {
             if term.starts_with('?') {
                 scope.add(term, kind);
             }
+        }
+        // Left to itself, a path of no length would bind literals to the variables that are meant for IRIs.
+        if predicate.ends_with(['*', '?']) && subject.starts_with('?') && object.starts_with('?') {
+            return format!("{subject} a :A . {subject} {predicate} {object} .");
         }
         format!("{subject} {predicate} {object} .")
     }

@@ -36,6 +36,9 @@ impl Writer {
                 ),
                 Order::Any,
             ),
+            5 if self.random.one_in(2) => {
+                (format!("DESCRIBE ?s :s2\n{from}WHERE {{ {} }}", self.group(place).0), Order::Any)
+            }
             2 | 3 if self.windows > 0 && operator == "R" => (self.timed(&from), Order::Any),
             4 if self.windows > 0 && operator == "R" => (self.with_baseline(&from), Order::Any),
             _ => {
