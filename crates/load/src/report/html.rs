@@ -160,7 +160,9 @@ fn time_plot(curves: &[Curve]) -> Plot {
                 .iter()
                 .zip(1..)
                 .filter(|(second, _)| second.summary.total_count > 0);
-            seconds.map(move |(second, end_s)| (f64::from(end_s), pick(&second.summary) as f64 / 1e3))
+            seconds.map(move |(second, end_s)| {
+                (f64::from(end_s).min(curve.measurement.duration_s), pick(&second.summary) as f64 / 1e3)
+            })
         };
         plot.add_trace(
             trace(curve, " p50", DashType::Solid, points(|summary| summary.p50)).mode(Mode::LinesMarkers),
@@ -186,7 +188,7 @@ fn trace(
 fn plot(title: &str, x: Axis, y: Axis) -> Plot {
     let mut plot = Plot::new();
     let layout =
-        Layout::new().title(Title::with_text(title)).x_axis(x.range_mode(RangeMode::ToZero)).y_axis(y);
+        Layout::new().title(Title::with_text(title).x(0.0)).x_axis(x.range_mode(RangeMode::ToZero)).y_axis(y);
     plot.set_layout(layout.show_legend(true).margin(Margin::new().top(50).bottom(50).left(70).right(10)));
     plot.set_configuration(
         Configuration::new().responsive(true).display_mode_bar(DisplayModeBar::Hover).display_logo(false),
