@@ -1,12 +1,16 @@
 //! Janus's `/health` and `/ops/status`.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use bifrons::live::QueryState;
+use bifrons::live::{Health, Live, QueryState};
 use serde_json::{Value, json};
 
 use crate::Shared;
+
+const PROBE_TIME: Duration = Duration::from_millis(500);
 
 /// The status code, and the words for the server and for its store.
 fn verdict(storage_error: Option<&str>) -> (StatusCode, &'static str, &'static str, &'static str) {
@@ -16,8 +20,17 @@ fn verdict(storage_error: Option<&str>) -> (StatusCode, &'static str, &'static s
     }
 }
 
+/// Only a write shows that a failed disk works again, and a load balancer sends none to a server that it takes
+/// for unhealthy. So this tries one that changes nothing.
+async fn examine(live: &Live) -> Health {
+    if live.health().storage_error.is_some() {
+        drop(tokio::time::timeout(PROBE_TIME, live.save_note("health", None)).await);
+    }
+    live.health()
+}
+
 pub async fn health(State(app): Shared) -> (StatusCode, Json<Value>) {
-    let error = app.live.health().storage_error;
+    let error = examine(&app.live).await.storage_error;
     let (code, status, message, storage) = verdict(error.as_deref());
     let body =
         json!({"status": status, "message": message, "storage_status": storage, "storage_error": error});
@@ -25,7 +38,8 @@ pub async fn health(State(app): Shared) -> (StatusCode, Json<Value>) {
 }
 
 pub async fn operations(State(app): Shared) -> (StatusCode, Json<Value>) {
-    let (health, queries, connectors) = (app.live.health(), app.live.queries(), app.connectors.status());
+    let (health, queries, connectors) =
+        (examine(&app.live).await, app.live.queries(), app.connectors.status());
     let (code, status, message, storage) = verdict(health.storage_error.as_deref());
     let count = |test: fn(&QueryState) -> bool| queries.iter().filter(|query| test(&query.state)).count();
     let body = json!({

@@ -3,7 +3,20 @@
 mod aarhus;
 mod commands;
 mod manual;
+mod mqtt;
+mod mqtt_broker;
+mod mqtt_safety;
+mod mqtt_sinks;
+mod replay;
+mod serve_aarhus;
+mod serve_client;
+mod serve_crashes;
+mod serve_janus;
+mod serve_manual;
 mod serve_openapi;
+mod serve_results;
+mod serve_safety;
+mod serve_streams;
 mod server;
 
 use std::env;
@@ -20,7 +33,19 @@ fn main() -> Result<ExitCode> {
     trials.extend(aarhus::trials());
     trials.extend(commands::trials());
     trials.extend(manual::trials()?);
+    trials.extend(mqtt::trials());
+    trials.extend(mqtt_safety::trials());
+    trials.extend(mqtt_sinks::trials());
+    trials.extend(replay::trials());
+    trials.extend(serve_aarhus::trials());
+    trials.extend(serve_client::trials());
+    trials.extend(serve_crashes::trials());
+    trials.extend(serve_janus::trials());
+    trials.extend(serve_manual::trials());
     trials.extend(serve_openapi::trials());
+    trials.extend(serve_results::trials());
+    trials.extend(serve_safety::trials());
+    trials.extend(serve_streams::trials());
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 

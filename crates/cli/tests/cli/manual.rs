@@ -70,11 +70,11 @@ fn check(page: &str) -> Result<()> {
     Ok(())
 }
 
-fn trimmed<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+pub fn trimmed<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     lines.map(str::trim_end).filter(|line| !line.is_empty()).collect()
 }
 
-fn matches(expected: &[&str], actual: &[&str]) -> bool {
+pub fn matches(expected: &[&str], actual: &[&str]) -> bool {
     match expected {
         [] => actual.is_empty(),
         ["…", rest @ ..] => (0..=actual.len()).any(|skipped| matches(rest, &actual[skipped..])),
