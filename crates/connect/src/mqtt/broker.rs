@@ -91,6 +91,11 @@ impl Broker {
     /// Refuses a filter that the operator has not opened to queries and replays.
     pub(super) fn check_open(&self, filter: &str) -> Result<()> {
         topic::check_filter(filter)?;
+        if filter.starts_with("$share/") {
+            return Err(invalid!(
+                "only a declared source may share a subscription, since it takes messages from others"
+            ));
+        }
         if !self.open_topics.iter().any(|open| topic::covers(open, filter)) {
             return Err(invalid!(
                 "the topic {filter} is outside the open_topics of the broker \"{}\"",

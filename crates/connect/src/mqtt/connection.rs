@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use rustls::pki_types::ServerName;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
@@ -36,6 +37,9 @@ pub(super) struct Connection {
     /// How many pings were sent. They are answered in order.
     pub pings: u64,
     socket: Box<dyn Socket>,
+    /// The same socket beneath any TLS, for its options.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    tcp: socket2::Socket,
     version: MqttVersion,
     input: BytesMut,
     output: BytesMut,
@@ -48,10 +52,12 @@ impl Connection {
     /// Connects and logs in. A persistent session resumes, and outlasts the connection.
     pub async fn open(endpoint: &Endpoint, client_id: &str, is_persistent: bool) -> io::Result<Self> {
         let open = async {
+            let (socket, tcp) = dial(endpoint).await?;
             let mut connection = Self {
                 terms: Terms::default(),
                 pings: 0,
-                socket: dial(endpoint).await?,
+                socket,
+                tcp,
                 version: endpoint.version,
                 input: BytesMut::new(),
                 output: BytesMut::new(),
@@ -94,6 +100,15 @@ impl Connection {
     /// The next of the packets that have been read.
     pub fn receive(&mut self) -> io::Result<Option<Incoming>> {
         Incoming::read(self.version, &mut self.input)
+    }
+
+    /// Makes the broker send what it holds back. Mosquitto leaves Nagle's algorithm on, so a small packet waits until
+    /// TCP has acknowledged the one before, and with nothing to write, our end takes 40 ms to do that.
+    pub fn prompt(&self) {
+        #[cfg(target_os = "linux")]
+        if self.output.is_empty() {
+            drop(self.tcp.set_tcp_quickack(true));
+        }
     }
 
     /// Writes what is queued, until something has been read. It is cancel-safe.
@@ -146,13 +161,14 @@ impl Connection {
     }
 }
 
-async fn dial(endpoint: &Endpoint) -> io::Result<Box<dyn Socket>> {
+async fn dial(endpoint: &Endpoint) -> io::Result<(Box<dyn Socket>, socket2::Socket)> {
     let host = endpoint.address.host_name();
     let socket = TcpStream::connect((host.as_str(), endpoint.address.port)).await?;
     socket.set_nodelay(true)?;
-    let Some(tls) = &endpoint.tls else { return Ok(Box::new(socket)) };
+    let tcp = SockRef::from(&socket).try_clone()?;
+    let Some(tls) = &endpoint.tls else { return Ok((Box::new(socket), tcp)) };
     let secured = tls.connect(ServerName::try_from(host).map_err(io::Error::other)?, socket).await;
-    Ok(Box::new(secured.map_err(|error| io::Error::other(format!("TLS failed: {error}")))?))
+    Ok((Box::new(secured.map_err(|error| io::Error::other(format!("TLS failed: {error}")))?), tcp))
 }
 
 fn heartbeat(keep_alive_secs: u16) -> Interval {

@@ -59,6 +59,7 @@ impl Publisher {
                 })?;
                 self.in_flight.extend(self.waiting.pop_front().map(|publication| (id, publication)));
             }
+            connection.prompt();
             connection.exchange().await?;
             take_answers(connection, &mut self.in_flight)?;
         }

@@ -8,7 +8,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bifrons::live::Acknowledgement;
 use tokio::sync::watch;
@@ -17,6 +17,7 @@ use tokio::time::MissedTickBehavior;
 use super::backlog::Gauge;
 use super::broker::Broker;
 use super::connection::Connection;
+use super::endpoint::Endpoint;
 use super::packets::{Incoming, Outgoing, unexpected};
 use super::subscriptions::{Plan, Subscriptions};
 use crate::backoff::Backoff;
@@ -26,6 +27,7 @@ use crate::inbox::Inbox;
 
 /// A batch of this size does not wait for the sync before it.
 const BATCH_BYTES: usize = 4 << 20;
+const SLOW_SYNC: Duration = Duration::from_millis(200);
 const PROBE_PERIOD: Duration = Duration::from_millis(20);
 
 /// Why a connection ended.
@@ -112,6 +114,7 @@ struct Link {
 struct Batch {
     appends: Vec<Acknowledgement>,
     ids: Vec<u16>,
+    submitted: Instant,
 }
 
 impl Link {
@@ -120,9 +123,17 @@ impl Link {
         Self { connection, subscriptions, gauge, gathered, syncing }
     }
 
+    /// Whether messages are likely to be waiting, here or at the broker, for a sync.
+    fn is_behind(&self, endpoint: &Endpoint) -> bool {
+        self.gauge.received - self.gauge.acknowledged >= endpoint.receive_maximum.get().into()
+            || self.syncing.front().is_some_and(|batch| batch.submitted.elapsed() > SLOW_SYNC)
+    }
+
     fn acknowledge(&mut self, ids: Vec<u16>) -> io::Result<()> {
         self.gauge.acknowledged += ids.len() as u64;
-        ids.into_iter().try_for_each(|id| self.connection.send(Outgoing::Acknowledge { id }))
+        ids.into_iter().try_for_each(|id| self.connection.send(Outgoing::Acknowledge { id }))?;
+        self.connection.prompt();
+        Ok(())
     }
 }
 
@@ -162,23 +173,23 @@ impl Session {
         let mut closing = std::pin::pin!(self.context.closing.clone().cancelled_owned());
         loop {
             self.take_packets(link).await?;
-            match link.gathered {
-                Some((BATCH_BYTES.., _)) => {
-                    // Messages come faster than they are stored, so the broker is queueing them.
-                    self.hold().await;
-                    self.submit(link).await?;
-                }
-                Some(_) if link.syncing.is_empty() => self.submit(link).await?,
-                _ => {}
+            let is_large = matches!(link.gathered, Some((BATCH_BYTES.., _)));
+            if is_large || link.is_behind(&self.broker.endpoint) {
+                self.hold().await;
+            }
+            if is_large || link.syncing.is_empty() {
+                self.submit(link).await?;
             }
             tokio::select! {
                 biased;
                 () = &mut closing => return Ok(()),
                 ids = synced(&mut link.syncing), if !link.syncing.is_empty() => link.acknowledge(ids?)?,
                 Ok(()) = self.plans.changed() => self.adopt_plan(link)?,
-                _ = probes.tick(), if !self.held.is_empty() && !link.gauge.is_probing() => {
-                    link.connection.send(Outgoing::Ping)?;
-                    link.gauge.probe(link.connection.pings);
+                _ = probes.tick(), if !(self.held.is_empty() && link.syncing.is_empty()) => {
+                    if !self.held.is_empty() && !link.gauge.is_probing() {
+                        link.connection.send(Outgoing::Ping)?;
+                        link.gauge.probe(link.connection.pings);
+                    }
                 }
                 outcome = link.connection.exchange() => outcome?,
             }
@@ -227,7 +238,7 @@ impl Session {
         if link.subscriptions.is_settled() && *self.settled.borrow() != self.plan.generation {
             self.settled.send_replace(self.plan.generation);
         }
-        if has_caught_up {
+        if has_caught_up && !link.is_behind(&self.broker.endpoint) {
             self.submit(link).await?;
             self.release().await;
         }
@@ -237,7 +248,7 @@ impl Session {
     async fn submit(&mut self, link: &mut Link) -> Result<(), Error> {
         if let Some((_, ids)) = link.gathered.take() {
             let appends = self.inbox.submit(&self.held).await?;
-            link.syncing.push_back(Batch { appends, ids });
+            link.syncing.push_back(Batch { appends, ids, submitted: Instant::now() });
         }
         Ok(())
     }
@@ -245,7 +256,8 @@ impl Session {
     /// Makes the watermarks wait for what the broker has queued, which is nothing for a route that is new.
     async fn hold(&mut self) {
         for route in self.plan.all_routes().filter(|route| route.was_confirmed()) {
-            if self.held.insert(route.stream.clone()) {
+            if !self.held.contains(&route.stream) {
+                self.held.insert(route.stream.clone());
                 self.inbox.declare_backlog(&route.stream, true).await;
             }
         }
