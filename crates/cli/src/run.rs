@@ -39,9 +39,9 @@ pub struct Run {
     /// The query itself
     #[arg(short = 'e', long = "execute", value_name = "TEXT")]
     text: Option<String>,
-    /// The query's language
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Language::Sparql)]
-    lang: Language,
+    /// The query's language [default: by the file's extension, else sparql]
+    #[arg(long, value_enum, ignore_case = true)]
+    lang: Option<Language>,
     /// Events of the stream NAME: a path, a glob, or - for standard input; plain, gzip or zstd
     #[arg(long = "input", value_name = "NAME=PATH", value_parser = input)]
     inputs: Vec<(String, String)>,
@@ -215,7 +215,15 @@ impl Run {
 
     /// A slip in the query is reported before any time goes into the inputs.
     fn checked_text(&self) -> Result<(String, Option<String>)> {
-        let Language::Sparql = self.lang;
+        let extension =
+            self.file.as_ref().and_then(|file| file.extension()).map(|name| name.to_ascii_lowercase());
+        if let (None, Some(other @ ("sql" | "promql"))) =
+            (self.lang, extension.as_ref().and_then(|name| name.to_str()))
+        {
+            return Err(miette!(
+                "a .{other} query is not supported: Bifrons runs Janus-QL, RSP-QL and SPARQL"
+            ));
+        }
         let (text, base_iri) = self.query_text()?;
         bifrons::check_syntax(&text, base_iri.as_deref())?;
         Ok((text, base_iri))

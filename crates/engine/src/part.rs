@@ -102,7 +102,7 @@ type ColumnKey = (u64, &'static str, &'static str);
 pub(crate) type ColumnCache = LazyLock<Cache<ColumnKey, ArrayRef, ColumnBytes>>;
 
 /// For sliding windows. The next slice, another window and other live queries read a part again soon or never.
-pub(crate) static RECENT: ColumnCache = LazyLock::new(|| cache(32 << 20));
+pub(crate) static RECENT: ColumnCache = LazyLock::new(|| cache(96 << 20));
 /// For static graphs and fixed windows, which one query after another reads.
 pub(crate) static LASTING: ColumnCache = LazyLock::new(|| cache(512 << 20));
 
@@ -134,7 +134,14 @@ impl PartReader {
 
     /// A whole column as it is stored.
     pub fn column(&self, name: &'static str) -> Result<ArrayRef> {
-        self.derived(name, "", || self.part.read(name).map_err(|error| Error::External(Box::new(error))))
+        self.derived(name, "", || self.column_in_passing(name))
+    }
+
+    /// The same, for a column that is not worth caching because what is derived from it is.
+    pub fn column_in_passing(&self, name: &'static str) -> Result<ArrayRef> {
+        self.remembered((self.part.id(), name, "in passing"), || {
+            self.part.read(name).map_err(|error| Error::External(Box::new(error)))
+        })
     }
 
     /// What `make` derives from the column `name`, known to the cache as `form`.
@@ -145,13 +152,17 @@ impl PartReader {
         make: impl FnOnce() -> Result<ArrayRef>,
     ) -> Result<ArrayRef> {
         let key = (self.part.id(), name, form);
+        self.remembered(key, || match self.cache {
+            Some(cache) => cache.get_or_insert_with(&key, make),
+            None => make(),
+        })
+    }
+
+    fn remembered(&self, key: ColumnKey, make: impl FnOnce() -> Result<ArrayRef>) -> Result<ArrayRef> {
         if let Some((_, column)) = self.used.borrow().iter().find(|(used, _)| *used == key) {
             return Ok(column.clone());
         }
-        let column = match self.cache {
-            Some(cache) => cache.get_or_insert_with(&key, make)?,
-            None => make()?,
-        };
+        let column = make()?;
         self.used.borrow_mut().push((key, column.clone()));
         Ok(column)
     }

@@ -5,6 +5,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::instants::Span;
 use crate::node::{Node, Scan, Step};
+use crate::part::PartReader;
 use crate::scope::{Events, Streams};
 use crate::window::Window;
 
@@ -102,9 +103,11 @@ impl Stamp {
         self.0.iter_mut().all(|(reach, mark)| {
             let now = Mark::of(streams, &reach.stream);
             let added = Events { times: reach.window.reads(Span::ALWAYS), from_position: mark.position };
+            // A flush puts new events into one part with old ones, so statistics alone would see a change.
+            let lacks = |part| PartReader::new(part, None).select(added).is_ok_and(|rows| rows.is_empty());
             let same = now == *mark
                 || now.extends(*mark)
-                    && streams.parts(&reach.stream, reach.cluster.as_deref(), added).is_empty();
+                    && streams.parts(&reach.stream, reach.cluster.as_deref(), added).into_iter().all(lacks);
             if same {
                 *mark = now;
             }

@@ -147,7 +147,8 @@ pub fn parse_instant(text: &str) -> Result<i64, TimeError> {
     }
     let time = DateTime::parse_from_rfc3339(text)
         .map(|time| time.naive_utc())
-        .or_else(|_| text.parse::<NaiveDateTime>())
+        .or_else(|_| text.replacen(' ', "T", 1).parse::<NaiveDateTime>())
+        .or_else(|_| NaiveDateTime::parse_from_str(&text.replacen(' ', "T", 1), "%FT%R"))
         .or_else(|_| text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN)))
         .map_err(|_| TimeError::new(text, "is not an instant", INSTANT_HELP))?;
     if time.nanosecond() % 1_000_000 != 0 {

@@ -25,7 +25,17 @@ pub(crate) fn restore(parsed: &mut Expression) {
 
 pub(crate) fn expression(value: &Expression) -> String {
     use Expression as E;
-    let infix = |left, operator, right| format!("({} {operator} {})", expression(left), expression(right));
+    let infix = |left: &Expression, operator, right| {
+        // A chain of arithmetic needs no inner brackets, and may be longer than brackets may nest.
+        let is_chain = matches!(
+            (value, left),
+            (E::Add(..) | E::Subtract(..), &E::Add(..) | &E::Subtract(..))
+                | (E::Multiply(..) | E::Divide(..), &E::Multiply(..) | &E::Divide(..))
+        );
+        let left = expression(left);
+        let left = if is_chain { &left[1..left.len() - 1] } else { &left };
+        format!("({left} {operator} {})", expression(right))
+    };
     let call = |name: &dyn std::fmt::Display, arguments: &mut dyn Iterator<Item = &Expression>| {
         format!("{name}({})", arguments.map(expression).join(", "))
     };

@@ -136,10 +136,13 @@ impl Lexicon {
     /// The value of a number, also of one too long for its id to carry.
     #[inline]
     pub fn number(&self, term: Term) -> Option<Number> {
-        term.number().or_else(|| {
-            self.prepare_ids(&[term.0]);
-            self.view_of(&[term]).number(term)
-        })
+        term.number().or_else(|| self.long_number(term))
+    }
+
+    #[cold]
+    fn long_number(&self, term: Term) -> Option<Number> {
+        self.prepare_ids(&[term.0]);
+        self.view_of(&[term]).number(term)
     }
 
     /// The id of a computed number, spelled as Oxigraph spells it.

@@ -81,7 +81,7 @@ impl Lexicon {
             if wanted.terms.is_empty() {
                 break;
             }
-            let found: Vec<_> = wanted.take(offer.ids.values()).collect();
+            let found = wanted.take(offer.ids.values());
             if offer.searches.fetch_add(1, Relaxed) == SEARCHES_MAX {
                 self.learn(&offer.ids, &offer.spellings);
                 indexed.push(offer.ids.values().clone());
@@ -104,7 +104,7 @@ struct Wanted {
 
 impl Wanted {
     fn new(terms: Vec<Term>) -> Self {
-        let mut filter = vec![0; terms.len().next_power_of_two()];
+        let mut filter = vec![0; (2 * terms.len()).next_power_of_two()];
         for &term in &terms {
             let (word, bit) = Self::place(term, filter.len());
             filter[word] |= bit;
@@ -119,10 +119,14 @@ impl Wanted {
     }
 
     /// The wanted terms among `ids`, with their places. They are wanted no more.
-    fn take(&mut self, ids: &[i128]) -> impl Iterator<Item = (Term, usize)> {
-        ids.iter().enumerate().map(|(entry, &id)| (Term(id), entry)).filter(|(term, _)| {
-            let (word, bit) = Self::place(*term, self.filter.len());
-            self.filter[word] & bit != 0 && self.terms.remove(term)
-        })
+    fn take(&mut self, ids: &[i128]) -> Vec<(Term, usize)> {
+        let (filter, mut found) = (&self.filter[..], Vec::new());
+        for (entry, &id) in ids.iter().enumerate() {
+            let (word, bit) = Self::place(Term(id), filter.len());
+            if filter[word] & bit != 0 && self.terms.remove(&Term(id)) {
+                found.push((Term(id), entry));
+            }
+        }
+        found
     }
 }

@@ -174,6 +174,21 @@ impl Term {
         (self.tag() == tag::INTEGER).then_some(self.payload() as i64)
     }
 
+    /// The value, times 10^18, of an inline `xsd:decimal` or a canonical `xsd:integer`.
+    #[inline(always)]
+    pub fn as_decimal(self) -> Option<i128> {
+        match self.tag() {
+            tag::DECIMAL..tag::DOUBLE => Some(self.payload()),
+            _ => self.as_integer().map(|value| i128::from(value) * Number::DECIMAL_ONE),
+        }
+    }
+
+    /// The value of an inline `xsd:double`.
+    #[inline(always)]
+    pub fn as_double(self) -> Option<f64> {
+        (tag::DOUBLE..tag::FLOAT).contains(&self.tag()).then(|| f64::from_bits(self.payload() as u64))
+    }
+
     /// The value of a canonical `xsd:boolean`.
     #[inline(always)]
     pub fn as_boolean(self) -> Option<bool> {

@@ -15,7 +15,7 @@ use futures::StreamExt;
 
 use super::join_table::{Finger, JoinTable};
 use super::keep::Kept;
-use super::{flat_map, generate};
+use super::{flat_map, generate, refill};
 use crate::Result;
 use crate::columns::{BATCH_ROWS, SpanColumns, Spans, flatten, pick};
 use crate::exec::{Batches, Operator, Run};
@@ -72,12 +72,12 @@ impl Operator for Join {
             return Ok(futures::stream::empty().boxed());
         }
         let mut seen = DictionaryNumbers::default();
-        Ok(flat_map(run.input(0, partition)?, move |left| {
+        Ok(refill(flat_map(run.input(0, partition)?, move |left| {
             let keys = table.keys.find(&pick(&left, &self.left_keys), left.num_rows(), &mut seen)?;
             let (join, table, schema) = (Arc::clone(&self), Arc::clone(&table), Arc::clone(&run.schema));
             let mut probe = Probe { join, table, schema, left, keys, next_row: 0 };
             Ok(generate(move || probe.next_batch()))
-        }))
+        })))
     }
 }
 

@@ -14,9 +14,12 @@ pub(crate) mod scan;
 pub(crate) mod standing;
 
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use futures::stream::Fuse;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::Result;
+use crate::columns::BATCH_ROWS;
 use crate::exec::Batches;
 
 /// The batches that `next` gives, until it has none.
@@ -30,4 +33,20 @@ fn flat_map(
     mut map: impl FnMut(RecordBatch) -> Result<Batches> + Send + 'static,
 ) -> Batches {
     batches.map(move |batch| map(batch?)).try_flatten().boxed()
+}
+
+/// Gathers small batches into full ones, so that what follows a selective operator is not called for a few rows.
+fn refill(batches: Batches) -> Batches {
+    let next = |mut batches: Fuse<Batches>| async move {
+        let (mut pending, mut rows) = (Vec::new(), 0);
+        while rows < BATCH_ROWS / 2
+            && let Some(batch) = batches.try_next().await?
+        {
+            rows += batch.num_rows();
+            pending.extend(Some(batch).filter(|batch| batch.num_rows() > 0));
+        }
+        let Some(first) = pending.first() else { return Ok(None) };
+        Ok(Some((concat_batches(first.schema_ref(), &pending)?, batches)))
+    };
+    futures::stream::try_unfold(batches.fuse(), next).boxed()
 }

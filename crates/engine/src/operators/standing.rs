@@ -92,7 +92,7 @@ impl Standing {
             },
         };
         let rows = kept.filled.panes.finish(scope.span(), &run.schema)?;
-        self.expire(&mut kept, scope.span().last())?;
+        self.expire(&mut kept, scope.span())?;
         *slot = Some(kept);
         Ok(Some(rows))
     }
@@ -101,10 +101,11 @@ impl Standing {
         !scope.streams.parts(&self.scan.stream, self.scan.cluster.as_deref(), events).is_empty()
     }
 
-    /// Keeps what the instants of one more range need, since most late events revise those.
-    fn expire(&self, kept: &mut KeptPanes, latest: i64) -> Result<()> {
+    /// Keeps what these instants need, and at least those of one range, since most late events revise those.
+    fn expire(&self, kept: &mut KeptPanes, instants: Span) -> Result<()> {
         if let Window::Sliding(window) = self.scan.window {
-            let oldest = window.grid.floor(latest.saturating_sub(window.range_ms));
+            let oldest =
+                window.grid.floor(instants.last().saturating_sub(window.range_ms).min(instants.since));
             kept.times.since = kept.times.since.max(window.content(oldest).since);
             kept.filled.panes.expire(oldest)?;
         }
