@@ -46,6 +46,10 @@ mod query;
 mod runtime;
 mod store;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+mod manual {}
+
 pub use bifrons_formats::{input, output, time};
 pub use bifrons_janusql::{QueryError, parse_duration, parse_instant};
 pub use bifrons_log::Error as StoreError;

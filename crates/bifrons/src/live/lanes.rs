@@ -4,6 +4,7 @@
 //! that a thousand queries do not take a thousand threads. Work that overstays gives up its lane and goes on.
 //! Queries that were slow last time queue apart.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -19,11 +20,14 @@ const SLOW: Duration = Duration::from_secs(1);
 pub(super) struct Lanes {
     quick: Semaphore,
     slow: Semaphore,
+    cores: usize,
+    /// Has a further reference for each work that has given up its lane.
+    overstaying: Arc<()>,
 }
 
 impl Lanes {
     pub fn new(cores: usize) -> Self {
-        Self { quick: Semaphore::new(cores), slow: Semaphore::new(cores) }
+        Self { quick: Semaphore::new(cores), slow: Semaphore::new(cores), cores, overstaying: Arc::default() }
     }
 
     pub async fn run<T: Send + 'static>(
@@ -34,9 +38,12 @@ impl Lanes {
         let (lanes, patience) = if is_slow { (&self.slow, SLOW) } else { (&self.quick, QUICK) };
         let lane = lanes.acquire().await;
         let mut task = RUNTIME.spawn_blocking(work);
-        if let Ok(outcome) = tokio::time::timeout(patience, &mut task).await {
+        // When everything is slow, more threads only make it slower.
+        let crowd = (1 + (Arc::strong_count(&self.overstaying) - 1) / self.cores) as u32;
+        if let Ok(outcome) = tokio::time::timeout(patience.saturating_mul(crowd * crowd), &mut task).await {
             return Ok(outcome?);
         }
+        let _counted = Arc::clone(&self.overstaying);
         drop(lane);
         Ok(task.await?)
     }

@@ -34,6 +34,7 @@ mod shared;
 mod status;
 mod streams;
 mod subscription;
+mod wait;
 mod watermark;
 
 use std::sync::Arc;

@@ -14,6 +14,7 @@ use super::registered::Registered;
 use super::runner::Run;
 use super::shared::Shared;
 use super::status::Silence;
+use super::wait::Wait;
 use super::{historical, late};
 use crate::error::Result;
 use crate::graphs::STATIC_STREAM;
@@ -195,65 +196,15 @@ impl Worker {
         let next_ms = open.at_or_after(progress.next_ms());
         let is_behind = next_ms.is_some_and(|next_ms| next_ms <= limit.through_ms);
         let is_stale = !progress.stale.is_empty();
-        let mut outcome = self.wait_for(&planned.inputs, next_ms, limit, states, now_ms)?;
-        outcome.is_settled = !is_behind && !is_stale;
-        outcome.resume_at = if is_behind { Some(Instant::now()) } else { is_stale.then_some(self.revise_at) };
-        outcome.silence = outcome.silence.filter(|_| !is_behind);
-        Ok(outcome)
-    }
-
-    /// Asks the streams for a call when `next_ms` may be due, or when events come late.
-    fn wait_for(
-        &self,
-        inputs: &[Input],
-        next_ms: Option<i64>,
-        limit: Limit<'_>,
-        states: &States,
-        now_ms: i64,
-    ) -> Result<Outcome> {
-        let (progress, stream) = (&self.publisher.progress, limit.input.stream.clone());
-        let needed_ms =
-            next_ms.filter(|_| limit.cause != Cause::Load).map(|next_ms| match limit.input.window {
-                bifrons_engine::Window::Fixed(times) => next_ms.min(times.until),
-                bifrons_engine::Window::Sliding(_) => next_ms.saturating_sub(limit.input.lag_ms()),
-            });
-        self.watch(|name| Interest {
-            events_before_ms: match next_ms {
-                None if inputs.iter().any(|input| input.drives && input.stream == name) => i64::MAX,
-                _ if progress.stale.is_empty() => late::on_time_from(progress, inputs, name),
-                _ => i64::MIN,
-            },
-            watermark_ms: needed_ms.filter(|_| name == stream),
-        })?;
-        let wake_at_ms = next_ms.and_then(|next_ms| match limit.cause {
-            Cause::Load => None,
-            Cause::Source => states[&stream].reading.idle_at_ms,
-            // A flush may have closed more than the watermark has.
-            Cause::Clock => {
-                let due_in = |input: &Input| {
-                    Some(
-                        next_ms
-                            .saturating_sub(input.lag_ms())
-                            .saturating_sub(states[&input.stream].reading.watermark_ms?),
-                    )
-                };
-                inputs
-                    .iter()
-                    .filter(|input| input.drives)
-                    .filter_map(due_in)
-                    .min()
-                    .map(|wait_ms| now_ms.saturating_add(wait_ms))
-            }
-        });
-        let silence = match next_ms {
-            Some(_) if limit.cause == Cause::Load || !limit.input.drives && limit.input.is_history() => {
-                Silence::History { stream }
-            }
-            _ if self.had_rows == Some(false) => Silence::NoMatches,
-            Some(instant_ms) => Silence::Watermark { stream, instant_ms },
-            None => Silence::NoEvents,
-        };
-        Ok(Outcome { wake_at_ms, silence: Some(silence), ..Outcome::default() })
+        let wait = Wait { inputs: &planned.inputs, states, progress, limit, next_ms };
+        self.watch(|stream| wait.interest(stream))?;
+        Ok(Outcome {
+            silence: (!is_behind).then(|| wait.silence(self.had_rows)),
+            is_settled: !is_behind && !is_stale,
+            wake_at_ms: wait.wake_at_ms(now_ms),
+            resume_at: if is_behind { Some(Instant::now()) } else { is_stale.then_some(self.revise_at) },
+            ..Outcome::default()
+        })
     }
 
     fn watch(&self, interest: impl Fn(&str) -> Interest) -> Result<()> {

@@ -97,6 +97,11 @@ impl Shared {
         Arc::clone(self.feeds.lock().entry_ref(stream).or_insert_with(|| Arc::new(Feed::new(stream))))
     }
 
+    /// Drops the feed of a deleted stream, unless an append is about to create the stream anew.
+    pub fn forget_feed(&self, stream: &str) {
+        self.feeds.lock().retain(|name, feed| name != stream || Arc::strong_count(feed) > 1);
+    }
+
     pub fn query(&self, id: &str) -> Result<Arc<Registered>> {
         let query = self.queries.lock().get(id).cloned();
         query.ok_or_else(|| Error::NotFound(format!("there is no query \"{id}\"")))

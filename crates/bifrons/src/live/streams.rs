@@ -158,6 +158,7 @@ impl Shared {
             let commit = commit.remove(records::key(SETTINGS, &name)).remove(records::key(WATERMARK, &name));
             feed.reset(|| self.log().append(commit))
         };
+        self.forget_feed(&name);
         Ok(pending.await.map(drop)?)
     }
 }

@@ -143,11 +143,16 @@ impl Fold for Sum {
     fn add(&self, states: &mut [Total], panes: &[u32], arguments: &[ArrayRef]) {
         for (&pane, &id) in panes.iter().zip(&column::terms(&arguments[0])) {
             let total = &mut states[pane as usize];
-            match Term(id).as_integer() {
-                Some(value) if total.kind == Kind::Integer => {
-                    (total.sum, total.count) = (total.sum + i128::from(value), total.count + 1)
-                }
-                _ => *total = total.plus(Total::of(self.lexicon.number(Term(id)))),
+            let (term, kind) = (Term(id), total.kind);
+            let sum = match kind {
+                Kind::Integer => term.as_integer().map(|value| total.sum + i128::from(value)),
+                Kind::Decimal => term.as_decimal().and_then(|value| total.sum.checked_add(value)),
+                Kind::Double => term.as_double().map(|value| add(kind, total.sum, pack(value, 0.0)).1),
+                Kind::Float | Kind::Error => None,
+            };
+            match sum {
+                Some(sum) => (total.sum, total.count) = (sum, total.count + 1),
+                None => *total = total.plus(Total::of(self.lexicon.number(term))),
             }
         }
     }
