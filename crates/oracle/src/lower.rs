@@ -7,10 +7,7 @@ use std::cell::Cell;
 
 use bifrons_janusql::{FUNCTION_NAMESPACE, Window, walk};
 use oxrdf::{BlankNode, NamedNode, Term, Variable};
-use spargebra::algebra::{
-    AggregateExpression, AggregateFunction, Expression, Function, GraphPattern,
-    PropertyPathExpression as Path,
-};
+use spargebra::algebra::{AggregateExpression, AggregateFunction, Expression, Function, GraphPattern};
 use spargebra::term::{NamedNodePattern, TermPattern, TriplePattern};
 
 use crate::counting::Search;
