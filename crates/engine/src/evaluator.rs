@@ -19,7 +19,7 @@ use crate::ordered::run_ahead;
 use crate::physical::{self, SESSION, Width};
 use crate::plan::Plan;
 use crate::scope::{Scope, Streams};
-use crate::slices::Slices;
+use crate::slices::{Slice, Slices};
 
 /// A language may always remember this much, and otherwise twice what it needed when it last began afresh.
 const REMEMBERED_BYTES: usize = 32 << 20;
@@ -72,7 +72,7 @@ impl Evaluator {
     /// Starts to evaluate the plan at `instants` over `streams`. The query's own first instant is at or after
     /// `since`, which matters to one that compares an instant with the one before.
     pub fn evaluate(&mut self, instants: Instants, since: i64, streams: Streams) -> Evaluation<'_> {
-        let slices = Slices::new(instants, self.plan.reaches(), &streams, self.options.cores.get());
+        let slices = Slices::new(&self.plan, instants, &streams, self.options.cores.get());
         Evaluation {
             wide: slices.is_deep(),
             evaluator: self,
@@ -121,21 +121,30 @@ pub struct Evaluation<'a> {
     streams: Streams,
     /// Whether all cores work on one slice at a time, and not each on its own.
     wide: bool,
-    /// The slices that have been started, each with its end.
-    running: VecDeque<(Batches, i64)>,
+    running: VecDeque<Running>,
+}
+
+/// A slice that has been started.
+struct Running {
+    batches: Batches,
+    until: i64,
+    events: f64,
+    rows: usize,
 }
 
 impl Evaluation<'_> {
     /// The next rows or step forward, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Progress>> {
         self.start_slices().await?;
-        let Some((batches, until)) = self.running.front_mut() else { return Ok(None) };
-        while let Some(batch) = batches.try_next().await? {
+        let Some(slice) = self.running.front_mut() else { return Ok(None) };
+        while let Some(batch) = slice.batches.try_next().await? {
+            slice.rows += batch.num_rows();
             if batch.num_rows() > 0 {
                 return Ok(Some(Progress::Rows(batch)));
             }
         }
-        let until = *until;
+        let until = slice.until;
+        self.slices.learn(slice.events, slice.rows);
         self.running.pop_front();
         self.evaluator.needed_bytes.get_or_insert_with(|| self.evaluator.plan.language.remembered_bytes());
         Ok(Some(Progress::Until(until)))
@@ -153,12 +162,13 @@ impl Evaluation<'_> {
                 self.evaluator.forget();
             }
             let plan = self.evaluator.physical(self.wide && !live).await?;
-            let Some(instants) = self.slices.next() else { break };
+            let Some(Slice { instants, events }) = self.slices.next() else { break };
             let Span { since, until } = instants.span();
             let previous = instants.within(Span::new(self.since, since)).last();
             let scope = Scope { streams: self.streams.clone(), instants, previous, live, only: None };
             let batches = plan.execute(0, with_scope(&self.evaluator.context, Arc::new(scope)))?.boxed();
-            self.running.push_back((if live { batches } else { run_ahead(batches) }, until));
+            let batches = if live { batches } else { run_ahead(batches) };
+            self.running.push_back(Running { batches, until, events, rows: 0 });
         }
         Ok(())
     }

@@ -56,6 +56,28 @@ impl KeyTable {
         })
     }
 
+    /// The table for looking up alone.
+    pub(crate) fn finish(self) -> KeyIndex {
+        /// A larger sieve would miss the cache as the table does.
+        const KEYS_MAX: usize = 1 << 18;
+        let words =
+            if (64..=KEYS_MAX).contains(&self.len()) { (self.len() / 2).next_power_of_two() } else { 0 };
+        let mut sieve = vec![0; words];
+        for &key in self.numbers.keys().filter(|_| words > 0) {
+            let (word, bit) = place(key, words);
+            sieve[word] |= bit;
+        }
+        KeyIndex { table: self, sieve }
+    }
+}
+
+/// A [`KeyTable`] that is complete, behind a sieve of bits that turns most absent keys away at a glance.
+pub(crate) struct KeyIndex {
+    table: KeyTable,
+    sieve: Vec<u64>,
+}
+
+impl KeyIndex {
     /// The number of each row's key, or [`ABSENT`].
     pub(crate) fn find(
         &self,
@@ -63,8 +85,22 @@ impl KeyTable {
         rows: usize,
         seen: &mut DictionaryNumbers,
     ) -> Result<Vec<u32>> {
-        number_rows(columns, rows, seen, |code| self.numbers.get(&halves(code)).copied().unwrap_or(ABSENT))
+        number_rows(columns, rows, seen, |code| {
+            let (word, bit) = place(halves(code), self.sieve.len());
+            if self.sieve.get(word).is_some_and(|word| word & bit == 0) {
+                return ABSENT;
+            }
+            self.table.numbers.get(&halves(code)).copied().unwrap_or(ABSENT)
+        })
     }
+}
+
+/// A key's word and bit in a sieve, whose length is a power of two.
+#[inline]
+fn place((low, high): (u64, u64), words: usize) -> (usize, u64) {
+    const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
+    let mixed = (low ^ high).wrapping_mul(GOLDEN_RATIO);
+    ((mixed >> 40) as usize & words.wrapping_sub(1), 1 << (mixed >> 58))
 }
 
 /// A [`KeyTable`] that can give its keys back.

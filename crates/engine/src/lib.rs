@@ -17,6 +17,7 @@
 
 mod codec;
 mod columns;
+mod density;
 mod describe;
 mod evaluator;
 mod exec;

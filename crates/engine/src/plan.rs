@@ -88,6 +88,8 @@ pub struct Plan {
     pub(crate) language: Arc<dyn Language>,
     schedule: Schedule,
     reaches: Vec<Reach>,
+    /// Whether an operator holds a row for each instant, even where there is no event.
+    pub(crate) counts_instants: bool,
 }
 
 impl Plan {
@@ -95,7 +97,16 @@ impl Plan {
     pub fn new(logical: LogicalPlan, schedule: Schedule, language: Arc<dyn Language>) -> Result<Self> {
         let logical =
             if schedule.grids.is_empty() { logical } else { logical.transform_up(keep_constants)?.data };
-        Ok(Self { reaches: Reach::all(&logical), logical, language, schedule })
+        let counts = |plan: &LogicalPlan| {
+            Ok(Node::of(plan).is_some_and(|node| matches!(node.step, Step::Clock | Step::Trail { .. })))
+        };
+        Ok(Self {
+            reaches: Reach::all(&logical),
+            counts_instants: logical.exists(counts)?,
+            logical,
+            language,
+            schedule,
+        })
     }
 
     /// The schema of the results.

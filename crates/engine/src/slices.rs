@@ -1,43 +1,60 @@
 //! Divides the instants of an evaluation into slices, which bound its memory and give each core its work.
 //!
 //! A slice reads again the events that its first window shares with the slice before. So it should be several
-//! windows long, yet short enough for its tables to stay in the processor's cache.
+//! windows long, yet short enough for its tables to stay in the processor's cache. How many rows an event makes
+//! is not known in advance, so the first slices are short and the later ones learn from them.
 
+use crate::density::Density;
 use crate::instants::{Instants, Span};
+use crate::plan::Plan;
 use crate::reach::Reach;
 use crate::scope::{Events, Streams};
 use crate::window::{Sliding, Window};
 
-/// The events that a slice should take in, over all of its scans.
+/// The events that a slice should take in, over all of its scans, at first and at most…
+const EVENTS_FIRST: f64 = 1024.0;
 const EVENTS: f64 = 65_536.0;
-/// How many times the events of its first window a slice should take in…
+/// …unless they would make more rows than this.
+const ROWS: f64 = 262_144.0;
+/// How many times the events of its windows a slice should take in all the same…
 const WINDOWS: f64 = 8.0;
-/// …unless that is more than this. It never takes in less than one window's.
+/// …unless that is more than this. It never takes in less than its windows hold.
 const EVENTS_MAX: f64 = 8_000_000.0;
-/// Bounds the work that follows instants and not events.
+/// Parts with more rows than this are decoded anew for each slice that touches them.
+const TOUCHED_MAX: f64 = 600_000.0;
+/// Bounds the slices of a plan that holds a row for each instant.
 const INSTANTS_MAX: i64 = 1 << 20;
+
+/// Some consecutive instants.
+pub(crate) struct Slice {
+    pub(crate) instants: Instants,
+    /// About how many events it reads.
+    pub(crate) events: f64,
+}
 
 pub(crate) struct Slices {
     rest: Instants,
     scans: Vec<(Sliding, Density)>,
     /// A core's share of all events that enter a window.
     share: f64,
+    /// The events that the rows made so far allow a slice.
+    allowed: f64,
+    length_ms_max: i64,
 }
 
 impl Slices {
-    pub(crate) fn new(instants: Instants, reaches: &[Reach], streams: &Streams, cores: usize) -> Self {
+    pub(crate) fn new(plan: &Plan, instants: Instants, streams: &Streams, cores: usize) -> Self {
         let span = instants.span();
         let density = |reach: &Reach| {
             let Window::Sliding(window) = reach.window else { return None };
-            let parts = streams.parts(
-                &reach.stream,
-                reach.cluster.as_deref(),
-                Events::within(reach.window.reads(span)),
-            );
+            let events = Events::within(reach.window.reads(span));
+            let parts = streams.parts(&reach.stream, reach.cluster.as_deref(), events);
             Some((window, Density::new(parts.iter().map(|part| (part.time_span(), part.rows())))))
         };
-        let mut slices =
-            Self { rest: instants, scans: reaches.iter().filter_map(density).collect(), share: 0.0 };
+        let scans = plan.reaches().iter().filter_map(density).collect();
+        let length_ms_max =
+            if plan.counts_instants { instants.step_ms().saturating_mul(INSTANTS_MAX) } else { i64::MAX };
+        let mut slices = Self { rest: instants, scans, share: 0.0, allowed: EVENTS_FIRST, length_ms_max };
         slices.share = slices.entering(span.since, span.last()) / cores as f64;
         slices
     }
@@ -49,6 +66,21 @@ impl Slices {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.rest.first().is_none()
+    }
+
+    /// Notes how many rows a slice made of its events.
+    pub(crate) fn learn(&mut self, events: f64, rows: usize) {
+        self.allowed =
+            (ROWS * events.max(1.0) / rows.max(1) as f64).min(4.0 * self.allowed).clamp(1.0, EVENTS);
+    }
+
+    /// The events that a slice from one instant to another should take in.
+    fn wanted(&self, first: i64, last: i64) -> f64 {
+        let held = self.held(first).max(self.held(last));
+        // Input that was not in time order has parts that span much of the stream.
+        let touched = self.scans.iter().map(|(window, density)| density.touched(window.content(last).last()));
+        let touched: f64 = touched.filter(|&rows| rows > TOUCHED_MAX).sum();
+        (WINDOWS * held).max(touched).min(EVENTS_MAX).min(self.share * 1.01).max(held).max(self.allowed)
     }
 
     /// About how many events the windows hold at an instant.
@@ -64,62 +96,21 @@ impl Slices {
 }
 
 impl Iterator for Slices {
-    type Item = Instants;
+    type Item = Slice;
 
-    fn next(&mut self) -> Option<Instants> {
+    fn next(&mut self) -> Option<Slice> {
         let (first, until) = (self.rest.first()?, self.rest.span().until);
-        let mut high = until.min(first.saturating_add(self.rest.step_ms().saturating_mul(INSTANTS_MAX)));
-        let mut low = first;
-        let wanted = |last: i64| {
-            let held = self.held(first).max(self.held(last));
-            (WINDOWS * held).min(EVENTS_MAX).min(self.share * 1.01).max(held).max(EVENTS)
-        };
-        if self.entering(first, high - 1) > wanted(high - 1) {
-            while high - low > 1 {
+        let (mut low, mut high) = (first, until.min(first.saturating_add(self.length_ms_max)));
+        let is_too_long = |last: i64| self.entering(first, last) > self.wanted(first, last);
+        if is_too_long(high - 1) {
+            while high.abs_diff(low) > 1 {
                 let middle = low.midpoint(high);
-                *(if self.entering(first, middle) > wanted(middle) { &mut high } else { &mut low }) = middle;
+                *(if is_too_long(middle) { &mut high } else { &mut low }) = middle;
             }
         }
-        let slice = self.rest.within(Span::new(first, high));
+        let events = self.held(first) + self.entering(first, high - 1);
+        let instants = self.rest.within(Span::new(first, high));
         self.rest = self.rest.within(Span::new(high, until));
-        Some(slice)
-    }
-}
-
-/// How many events lie before each time, if those of a part are spread evenly over its span.
-struct Density(Vec<Knot>);
-
-struct Knot {
-    time: i64,
-    events_before: f64,
-    events_per_ms: f64,
-}
-
-impl Density {
-    fn new(parts: impl Iterator<Item = ((i64, i64), usize)>) -> Self {
-        let changes = parts.flat_map(|((first, last), rows)| {
-            let rate = rows as f64 / (last.abs_diff(first) as f64 + 1.0);
-            [(first, rate), (last.saturating_add(1), -rate)]
-        });
-        let mut changes: Vec<_> = changes.collect();
-        changes.sort_by_key(|change| change.0);
-        let mut density = Self(Vec::with_capacity(changes.len()));
-        for (time, change) in changes {
-            let events_per_ms = (density.0.last().map_or(0.0, |knot| knot.events_per_ms) + change).max(0.0);
-            density.0.push(Knot { time, events_before: density.before(time), events_per_ms });
-        }
-        if let Some(last) = density.0.last_mut() {
-            last.events_per_ms = 0.0;
-        }
-        density
-    }
-
-    fn before(&self, time: i64) -> f64 {
-        let knot = self.0[..self.0.partition_point(|knot| knot.time <= time)].last();
-        knot.map_or(0.0, |knot| knot.events_before + knot.events_per_ms * time.abs_diff(knot.time) as f64)
-    }
-
-    fn within(&self, times: Span) -> f64 {
-        self.before(times.until) - self.before(times.since)
+        Some(Slice { instants, events })
     }
 }

@@ -127,10 +127,14 @@ impl Probe {
         let (first_row, spans) = (self.next_row, Spans::of(&self.left));
         let (mut pairs, mut finger) = (Pairs::with_capacity(self.keys.len() - first_row), Finger::default());
         while self.next_row < self.keys.len() && pairs.left.len() < 2 * BATCH_ROWS {
-            let row = self.next_row;
-            let found = |right, span| pairs.push(row as u32, right, span);
-            self.table.overlapping(self.keys[row], spans.get(row), &mut finger, found);
-            self.next_row += 1;
+            self.next_row += self.keys[self.next_row..].iter().take_while(|&&key| key == ABSENT).count();
+            if let Some(&key) = self.keys.get(self.next_row) {
+                let row = self.next_row;
+                self.table.overlapping(key, spans.get(row), &mut finger, |right, span| {
+                    pairs.push(row as u32, right, span)
+                });
+                self.next_row += 1;
+            }
         }
         if let Some(condition) = &self.join.condition {
             pairs = self.satisfying(condition, &pairs)?;

@@ -9,11 +9,11 @@ use crate::Result;
 use crate::columns::{Spans, pick};
 use crate::exec::{Held, Run};
 use crate::instants::Span;
-use crate::keys::{ABSENT, Groups, KeyTable, pairs};
+use crate::keys::{Groups, KeyIndex, KeyTable, pairs};
 
 pub(crate) struct JoinTable {
     held: Arc<Held>,
-    pub(crate) keys: KeyTable,
+    pub(crate) keys: KeyIndex,
     groups: Groups,
     /// One for each of the grouped rows.
     entries: Vec<Entry>,
@@ -50,7 +50,7 @@ impl JoinTable {
                 Entry { span, latest_until }
             }));
         }
-        Ok(Arc::new(Self { held, keys, groups, entries, _memory: memory }))
+        Ok(Arc::new(Self { held, keys: keys.finish(), groups, entries, _memory: memory }))
     }
 
     pub(crate) fn rows(&self) -> &RecordBatch {
@@ -66,9 +66,6 @@ impl JoinTable {
         finger: &mut Finger,
         mut found: impl FnMut(u32, Span),
     ) {
-        if key == ABSENT {
-            return;
-        }
         let range = self.groups.range(key);
         let ended = |index: usize| self.entries[index].latest_until <= span.since;
         let is_first = |index: &usize| {

@@ -204,6 +204,12 @@ impl<'a> Lowering<'a> {
         waiting: &Variables,
     ) -> Result<()> {
         for index in 0..parts.len() {
+            // A join that drops most rows is cheaper than a filter, and so goes first.
+            if parts.iter().enumerate().any(|(at, other)| {
+                at != index && joined_rows(&parts[index], other) < parts[index].rows / 10.0
+            }) {
+                continue;
+            }
             let settled = |variable: &Variable| {
                 let elsewhere =
                     || parts.iter().enumerate().any(|(other, part)| other != index && part.has(variable));
