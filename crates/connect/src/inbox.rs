@@ -75,7 +75,8 @@ impl Inbox {
         }
     }
 
-    /// Hands everything to the store. It is synced once all the acknowledgements have come.
+    /// Hands everything to the store, saying which streams have more to come. It is synced once all the
+    /// acknowledgements are in.
     pub async fn submit(&mut self, backlogged: &BTreeSet<String>) -> Result<Vec<Acknowledgement>> {
         let mut acknowledgements = Vec::new();
         for (stream, Gathered { mut events, rejects }) in std::mem::take(&mut self.streams) {

@@ -105,9 +105,12 @@ fn refusal() {
     assert_eq!(server.connectors("sinks")[0]["seq"], 0);
     let copies = broker.collect("copy", 3);
 
+    server.kill();
     broker.stop();
     std::fs::write(broker.path("acl"), "topic readwrite #\n").unwrap();
-    server.restart();
     broker.resume();
+    // With an access list, Mosquitto queues nothing for a restored session until its client has been back.
+    broker.subscribe("out");
+    server.restart();
     assert_eq!(broker.collect("out", 3), copies);
 }
