@@ -4,15 +4,19 @@ import argparse
 import os
 import platform
 import shutil
+import socket
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+HOST = "127.0.0.1"
+TIMEOUT_S = 120
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,37 @@ def made(path: Path, make: Callable[[Path], object]) -> Path:
         make(partial)
         partial.rename(path)
     return path
+
+
+def wait_for(is_done: Callable[[], object]) -> None:
+    deadline = time.monotonic() + TIMEOUT_S
+    while not is_done():
+        if time.monotonic() > deadline:
+            raise SystemExit("Timed out: a program did not start, or messages were lost.")
+        time.sleep(0.02)
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+@contextmanager
+def serving(port: int, *command: str | Path, folder: Path | None = None) -> Iterator[None]:
+    """Runs a server for the length of a block, which begins once it listens."""
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(lambda: process.poll() is not None or is_listening(port))
+            if process.returncode is not None:
+                raise SystemExit(f"{' '.join(map(str, command))} did not start.")
+            yield
+        finally:
+            process.terminate()
 
 
 def require(agree: bool, what: str) -> None:

@@ -15,22 +15,19 @@ Needs a release build of bifrons and Debian's mosquitto and mosquitto-clients.
 import json
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import Timing, made, parser, print_table, race, require, run
+from harness import HOST, TIMEOUT_S, Timing, free_port, made, parser, print_table, race, require, run, serving, wait_for
 
-HOST = "127.0.0.1"
-TIMEOUT_S = 120
 MOSQUITTO = shutil.which("mosquitto", path=os.environ["PATH"] + ":/usr/sbin") or "mosquitto"
 MEAN = """SELECT ?sensor (AVG(?v) AS ?mean) FROM NAMED WINDOW <urn:w> ON STREAM <sensors> [RANGE PT1M STEP PT10S]
 WHERE { WINDOW <urn:w> { ?sensor <urn:value> ?v } } GROUP BY ?sensor"""
@@ -50,34 +47,6 @@ class Case:
 
     def publish(self, port: int) -> None:
         run(self.bifrons, "replay", self.events, "--to", f"mqtt://{HOST}:{port}/sensors", "--rate", "0")
-
-
-def wait_for(is_done: Callable[[], object]) -> None:
-    deadline = time.monotonic() + TIMEOUT_S
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise SystemExit("Timed out: a program did not start, or messages were lost.")
-        time.sleep(0.02)
-
-
-def free_port() -> int:
-    with socket.create_server((HOST, 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
-
-
-@contextmanager
-def serving(port: int, *command: str | Path, folder: Path) -> Iterator[None]:
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
-        try:
-            wait_for(lambda: is_listening(port))
-            yield
-        finally:
-            process.terminate()
 
 
 @contextmanager

@@ -18,10 +18,8 @@ import http.client
 import os
 import re
 import shutil
-import socket
 import statistics
 import subprocess
-import time
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,7 +30,7 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 import duckdb
-from harness import ROOT, Timing, clocked, made, parser, print_table, race, require, run
+from harness import HOST, ROOT, Timing, clocked, free_port, made, parser, print_table, race, require, run, serving
 
 PEERS = ROOT / "benchmarks/peers"
 
@@ -129,8 +127,8 @@ def write_shop(triples: int, path: Path) -> None:
         TO '{path}' (FORMAT csv, HEADER false, QUOTE '', DELIMITER '|')""")
 
 
-def build_peers(work: Path) -> Path:
-    """Builds peers/ with a copy of rsp-rs that leaves out Oxigraph's RocksDB, which it never opens."""
+def cargo_peers(work: Path, command: str, *arguments: str) -> Path:
+    """Runs Cargo on peers/, with a copy of rsp-rs that leaves out Oxigraph's RocksDB, which it never opens."""
 
     def copy(path: Path) -> None:
         run("cargo", "info", "rsp-rs@0.3.5")
@@ -142,8 +140,8 @@ def build_peers(work: Path) -> Path:
     patch = f"patch.crates-io.rsp-rs.path='{made(work / 'rsp-rs-0.3.5', copy).resolve()}'"
     target = work / "peers"
     flags = (f"--manifest-path={PEERS}/Cargo.toml", f"--target-dir={target}", f"--config={patch}")
-    subprocess.run(["cargo", "build", "--release", "--locked", *flags], check=True)
-    return target / "release/peers"
+    subprocess.run(["cargo", command, "--locked", *flags, *arguments], check=True)
+    return target
 
 
 @cache
@@ -255,21 +253,9 @@ class Benchmark:
     @contextmanager
     def server(self, store: Path) -> Iterator[http.client.HTTPConnection]:
         """A connection to `bifrons serve` on a free loopback port."""
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        command = [str(self.bifrons), "serve", f"--data={store}", f"--port={port}"]
-        with (log := self.work / "server.log").open("w") as file, subprocess.Popen(command, stderr=file) as process:
-            try:
-                connection = http.client.HTTPConnection("127.0.0.1", port)
-                while connection.sock is None:
-                    if process.poll() is not None:
-                        raise SystemExit(f"{' '.join(command)} failed:\n{log.read_text()}")
-                    time.sleep(0.05)
-                    with suppress(ConnectionRefusedError):
-                        connection.connect()
-                yield connection
-            finally:
-                process.terminate()
+        port = free_port()
+        with serving(port, self.bifrons, "serve", f"--data={store}", f"--port={port}"):
+            yield http.client.HTTPConnection(HOST, port)
 
     def post(self, connection: http.client.HTTPConnection, query: str) -> None:
         connection.request("POST", "/sparql", query, {"Content-Type": "application/sparql-query", "Accept": "text/csv"})
@@ -317,8 +303,12 @@ def main() -> None:
     flags.add_argument("--peer-seconds", type=float, default=0.5, help="that a peer spends on a case")
     flags.add_argument("--peers", type=Path, help="the binary of peers/, which is otherwise built in the work folder")
     flags.add_argument("--no-server", action="store_true", help="leave out the times over HTTP")
+    flags.add_argument("--lint", action="store_true", help="only run clippy on peers/")
     flags.set_defaults(runs=3)
     options = flags.parse_args()
+    if options.lint:
+        cargo_peers(options.work, "clippy", "--", "-D", "warnings")
+        return
     cases = [name for case in options.cases or groups for name in groups.get(case, [case])]
     if unknown := set(cases) - set(chain(*groups.values())):
         flags.error(f"there is no case {', '.join(unknown)}")
@@ -326,7 +316,7 @@ def main() -> None:
     if city and "BIFRONS_SUITES" not in os.environ:
         flags.error("set BIFRONS_SUITES to the folder that holds citybench/, or run only the case shop")
     options.work.mkdir(parents=True, exist_ok=True)
-    peers = options.peers or build_peers(options.work)
+    peers = options.peers or cargo_peers(options.work, "build", "--release") / "release/peers"
     bench = Benchmark(options.bifrons, peers, options.work, options.runs, options.peer_seconds)
     lock = {crate["name"]: crate["version"] for crate in tomllib.loads((PEERS / "Cargo.lock").read_text())["package"]}
     if city:

@@ -13,7 +13,8 @@ use crate::script::render;
 use crate::trial;
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, fn() -> Result<()>); 4] = [
+    type Test = fn() -> Result<()>;
+    let tests: [(&str, Test); 4] = [
         ("slices_and_cores_change_no_answer", slices_and_cores_change_no_answer),
         ("terms_outlive_the_lexicon", terms_outlive_the_lexicon),
         ("a_query_beyond_the_memory_limit_fails_alone", a_query_beyond_the_memory_limit_fails_alone),

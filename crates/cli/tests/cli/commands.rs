@@ -13,7 +13,8 @@ use crate::{BIFRONS, stdout, trial};
 const SUM: &str = "SELECT (SUM(?v) AS ?sum) FROM NAMED WINDOW <w> ON LOG <in> [START 0 END 9999] { WINDOW <w> { ?s ?p ?v } }";
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, fn(Folder) -> Result<()>); 8] = [
+    type Test = fn(Folder) -> Result<()>;
+    let tests: [(&str, Test); 8] = [
         ("a_bad_line_is_named_and_nothing_is_stored", a_bad_line_is_named_and_nothing_is_stored),
         ("a_killed_load_leaves_the_stream_as_it_was", a_killed_load_leaves_the_stream_as_it_was),
         ("a_file_is_loaded_once", a_file_is_loaded_once),
