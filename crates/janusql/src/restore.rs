@@ -63,6 +63,15 @@ impl<'a> Restorer<'a> {
                     *pattern = self.block(stand_in, take(inner))?;
                 }
             }
+            GraphPattern::Extend { inner, .. } => {
+                if let GraphPattern::Filter { expr, inner: groups } = &mut **inner
+                    && reads_alias(expr, groups)
+                {
+                    let expr = expr.clone();
+                    **inner = take(groups);
+                    *pattern = GraphPattern::Filter { expr, inner: Box::new(take(pattern)) };
+                }
+            }
             GraphPattern::Group { aggregates, .. } => {
                 aggregates.iter_mut().for_each(|(_, call)| aggregate(call))
             }
@@ -251,5 +260,20 @@ impl Size {
             depth: size.depth.max(child.depth + 1),
             parts: size.parts + child.parts,
         })
+    }
+}
+
+/// Whether `condition` is a `HAVING` that reads a variable which its groups lack. SPARQL leaves that unbound, so
+/// that no group passes. The author means the `AS` of the `SELECT`, so the condition is moved after those.
+fn reads_alias(condition: &mut Expression, mut input: &GraphPattern) -> bool {
+    while let GraphPattern::Extend { inner, .. } = input {
+        input = inner;
+    }
+    let GraphPattern::Group { variables, aggregates, .. } = input else { return false };
+    match condition {
+        Expression::Variable(variable) | Expression::Bound(variable) => {
+            !variables.contains(variable) && aggregates.iter().all(|(result, _)| result != variable)
+        }
+        _ => operands(condition).into_iter().any(|operand| reads_alias(operand, input)),
     }
 }
