@@ -37,6 +37,7 @@ SOSA = "http://www.w3.org/ns/sosa/"
 HOST = "127.0.0.1"
 TIMEOUT_S = 120
 LINES = {"Content-Type": "application/n-quads"}
+JSON = {"Content-Type": "application/json"}
 START_S = 1_700_000_000  # History lies before this second, and live events from it on.
 RANGE_S = 10
 PATTERNS = 7  # The values repeat after this many seconds.
@@ -121,7 +122,7 @@ class Server:
         self.process, self.port = process, port
         self.connection = http.client.HTTPConnection(HOST, port, timeout=TIMEOUT_S)
 
-    def call(self, method: str, path: str, body: bytes | Iterable[bytes] = b"", head: Any = LINES) -> Any:
+    def call(self, method: str, path: str, body: bytes | Iterable[bytes] = b"", head: dict[str, str] = LINES) -> Any:
         self.connection.request(method, path, body, head)
         return json.loads(self.reply())
 
@@ -133,8 +134,9 @@ class Server:
         return text
 
     def run_query(self, text: str) -> None:
-        registration = json.dumps({"query_id": "q", "janusql": text}).encode()
-        self.call("POST", "/api/queries", registration, {"Content-Type": "application/json"})
+        # Only events close windows here, however long this script pauses.
+        self.call("PUT", "/api/streams/readings/settings", b'{"idle": "PT1H"}', JSON)
+        self.call("POST", "/api/queries", json.dumps({"query_id": "q", "janusql": text}).encode(), JSON)
         self.call("POST", "/api/queries/q/start")
 
     def metric(self, name: str) -> float:
@@ -236,10 +238,10 @@ def throughput_once(flags: argparse.Namespace, live: Readings, past: History, se
 
 
 def throughput(flags: argparse.Namespace) -> Iterator[Row]:
-    live, seconds = Readings(1000, 20), range(START_S, START_S + 500)
+    live, seconds = Readings(1000, 20), range(START_S, START_S + 1500)
     rates = [throughput_once(flags, live, history(1000, 1_000_000), seconds) / 1e6 for _ in range(flags.runs)]
     figure = f"{statistics.median(rates):.2f} M events/s ({min(rates):.2f} to {max(rates):.2f})"
-    yield "Throughput: 10 M events of 1,000 sensors, 20,000 a request, 4 connections", figure
+    yield "Throughput: 30 M events of 1,000 sensors, 20,000 a request, 4 connections", figure
 
 
 def close_windows(server: Server, past: History, seconds: range) -> list[float]:
@@ -280,7 +282,7 @@ def restart(flags: argparse.Namespace) -> Iterator[Row]:
             server.run_query(QUERY)
             close_windows(server, past, range(START_S, START_S + 2))
             # The write-ahead log is left almost as long as it gets.
-            while server.metric("bifrons_unflushed_bytes") < 24e6:
+            while server.metric("bifrons_unflushed_bytes") < 15e6:
                 server.call("POST", "/api/streams/other", other.lines(START_S))
             server.process.kill()
         for second in range(START_S + 2, START_S + 2 + flags.runs):

@@ -1,16 +1,16 @@
 //! The client of a server, for `--url`.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bifrons::output::WriteError;
 use bifrons::{Error, QueryError, Result};
 use clap::Args;
-use reqwest::blocking::{Client, RequestBuilder, Response};
-use reqwest::{Method, StatusCode, Url, redirect};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokio::runtime::{self, Runtime};
 
 use crate::destination::Failure;
 
@@ -41,7 +41,9 @@ impl Credentials {
     }
 }
 
+/// Its calls block. Reqwest's own blocking client would hand a body from thread to thread in pieces of 8 KB.
 pub struct Remote {
+    runtime: Runtime,
     client: Client,
     base: Url,
     token: Option<String>,
@@ -65,7 +67,7 @@ impl Remote {
         // It is no error if another part of the program has chosen already.
         #[allow(deprecated, reason = "the alternative to ring needs more than a C compiler to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut client = Client::builder().timeout(None).connect_timeout(CONNECT_TIMEOUT);
+        let mut client = Client::builder().connect_timeout(CONNECT_TIMEOUT);
         if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             client = client.no_proxy();
         }
@@ -75,7 +77,9 @@ impl Remote {
         }
         let client = client.redirect(redirect::Policy::none()).build();
         let client = client.map_err(|error| Error::Invalid(root_cause(&error)))?;
-        Ok(Self { client, base, token: credentials.token()? })
+        let runtime = runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| Error::Internal(error.to_string()))?;
+        Ok(Self { runtime, client, base, token: credentials.token()? })
     }
 
     /// A request to the route under `/api` that has these parts.
@@ -89,7 +93,8 @@ impl Remote {
 
     /// The reply, if it is a success. A refusal that points into `query` does so here too.
     pub fn send(&self, request: RequestBuilder, query: &str) -> Result<Response> {
-        let response = request.send().map_err(|error| self.failure(&error))?;
+        let response =
+            self.runtime.block_on(async { request.send().await }).map_err(|error| self.failure(&error))?;
         let status = response.status();
         match status {
             StatusCode::OK => Ok(response),
@@ -97,7 +102,7 @@ impl Remote {
                 "the server at {} needs its token: set BIFRONS_TOKEN, or give --token-file PATH",
                 self.base
             ))),
-            _ => Err(match response.json() {
+            _ => Err(match self.runtime.block_on(response.json()) {
                 Ok(Refusal { span: Some([start, end]), cause: Some(cause), help, .. }) => {
                     QueryError::at(query, start..end, cause, help).into()
                 }
@@ -109,16 +114,16 @@ impl Remote {
     }
 
     pub fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.send(request, "")?.json().map_err(|error| self.failure(&error))
+        self.runtime.block_on(self.send(request, "")?.json()).map_err(|error| self.failure(&error))
     }
 
     /// Passes a reply on as it comes, and fails if it is broken off.
     pub fn copy(&self, mut response: Response, destination: &mut dyn Write) -> Result<(), Failure> {
-        let (mut buffer, mut tail) = (vec![0; 256 << 10], Vec::new());
+        let mut tail = Vec::new();
         loop {
-            let bytes = match response.read(&mut buffer) {
-                Ok(0) => return Ok(()),
-                Ok(length) => &buffer[..length],
+            let bytes = match self.runtime.block_on(response.chunk()) {
+                Ok(None) => return Ok(()),
+                Ok(Some(bytes)) => bytes,
                 Err(error) => {
                     let line = tail.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
                     let cause = serde_json::from_slice(line)
@@ -126,7 +131,7 @@ impl Remote {
                     return Err(Error::Invalid(format!("the result is incomplete: {cause}")).into());
                 }
             };
-            destination.write_all(bytes).and_then(|()| destination.flush()).map_err(WriteError::Io)?;
+            destination.write_all(&bytes).and_then(|()| destination.flush()).map_err(WriteError::Io)?;
             tail.extend_from_slice(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
             tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
         }

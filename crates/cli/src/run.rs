@@ -14,7 +14,7 @@ use miette::{IntoDiagnostic, Result, miette};
 use reqwest::Method;
 use reqwest::header::ACCEPT;
 use serde_json::json;
-use tokio::runtime::Runtime;
+use tokio::runtime;
 
 use crate::destination;
 use crate::follow::{Feeds, Pipe, is_pipe};
@@ -98,11 +98,7 @@ impl Run {
             return self.ask(url, "query");
         }
         if self.follow {
-            return tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-                .into_diagnostic()
-                .and_then(|runtime| self.follow(&runtime));
+            return self.follow();
         }
         let query = self.prepare()?;
         let format = self.format(query.shape())?;
@@ -157,7 +153,7 @@ impl Run {
 
     /// Has a server answer on one of its routes, and passes the reply on.
     fn ask(&self, url: &str, route: &str) -> Result<()> {
-        let (remote, (text, base_iri)) = (Remote::new(url, &self.credentials)?, self.query_text()?);
+        let (remote, (text, base_iri)) = (Remote::new(url, &self.credentials)?, self.checked_text()?);
         let body = json!({
             "janusql": text,
             "base_iri": base_iri,
@@ -178,7 +174,7 @@ impl Run {
     }
 
     /// With a store, this starts at its live end. Otherwise it gives the rows of a plain run, each when it is due.
-    fn follow(&self, runtime: &Runtime) -> Result<()> {
+    fn follow(&self) -> Result<()> {
         let (text, base_iri) = self.checked_text()?;
         let (pipes, files): (Vec<_>, Vec<_>) = self.inputs.iter().partition(|(_, path)| is_pipe(path));
         let is_lines = self.reading.input_format.is_none_or(|format| format == InputFormat::EventLines);
@@ -193,13 +189,14 @@ impl Run {
         // This refuses an unknown stream, which live operation would create and wait for.
         let format = self.format(store.prepare(&text, base_iri.as_deref())?.shape())?;
         Following::check_format(format)?;
+        let runtime = runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?;
         let live = Live::start(store, Clock::system())?;
         let mut following = runtime.block_on(Following::register(&live, &text, base_iri.as_deref()))?;
         if let Some(mirror) = &mut mirror {
-            let mut stored = following.inputs().iter().map(|input| &input.stream).unique();
-            stored.try_for_each(|stream| {
-                if files.iter().any(|(name, _)| name == stream) { Ok(()) } else { mirror.add(stream) }
-            })?;
+            let streams = following.inputs().iter().map(|input| &input.stream).unique();
+            for stream in streams.filter(|stream| files.iter().all(|(name, _)| name != *stream)) {
+                mirror.add(stream)?;
+            }
         }
         let usual = if mirror.is_some() { Start::LiveEnd } else { Start::Beginning };
         runtime.block_on(following.start(self.from.map_or(usual, Start::At)))?;

@@ -1,15 +1,14 @@
 //! `bifrons load --url`: one request for each file of events, and one for all the static graphs.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use bifrons::arrow::array::AsArray;
 use bifrons::input::{Input, InputFormat, file_iri};
 use bifrons::{Bounds, Error, LoadOptions, Loaded, Result, Store};
-use reqwest::Method;
-use reqwest::blocking::Body;
+use reqwest::{Body, Method};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -18,6 +17,7 @@ use crate::remote::Remote;
 
 /// What the server's messages call a file.
 const BODY: &str = "the body";
+const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Deserialize)]
 struct Stored {
@@ -78,21 +78,20 @@ fn send_file(
         ("time_predicate", reading.time.as_ref().map(|predicate| predicate.as_str())),
         ("base_iri", base_iri.as_deref()),
     ];
-    let body = Body::new(Counted { reader, progress: options.progress.clone() });
+    let body = body(reader, options.progress.clone());
     remote.json(remote.request(Method::POST, &["streams", stream, "load"]).query(&parameters).body(body))
 }
 
-struct Counted {
-    reader: Box<dyn Read + Send>,
-    progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
-}
-
-impl Read for Counted {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.reader.read(buffer)?;
-        self.progress.iter().for_each(|progress| progress(length as u64));
-        Ok(length)
-    }
+fn body(reader: impl Read + Send + 'static, progress: Option<Arc<dyn Fn(u64) + Send + Sync>>) -> Body {
+    Body::wrap_stream(futures::stream::try_unfold((reader, progress), async |(mut reader, progress)| {
+        // The previous chunk goes out before a read that may block.
+        tokio::task::yield_now().await;
+        let mut chunk = vec![0; CHUNK_BYTES];
+        let length = reader.read(&mut chunk)?;
+        chunk.truncate(length);
+        progress.iter().for_each(|progress| progress(length as u64));
+        io::Result::Ok((length > 0).then_some((chunk, (reader, progress))))
+    }))
 }
 
 /// The files are merged here, as a local load merges them, so that the server replaces their graphs at once.
@@ -101,7 +100,7 @@ pub fn send_graphs(remote: &Remote, reading: &Reading) -> Result<Option<Loaded>>
     let Some(loaded) = reading.load_graphs(&merged)? else { return Ok(None) };
     if loaded.events > 0 {
         let request = remote.request(Method::PUT, &["graphs"]).query(&[("format", "trig")]);
-        remote.json::<IgnoredAny>(request.body(as_trig(&merged)?))?;
+        remote.json::<IgnoredAny>(request.body(body(as_trig(&merged)?, None)))?;
     }
     // An empty file empties its graph. A file without a name may hold named graphs only.
     let filled = merged.graphs()?;
@@ -121,7 +120,6 @@ pub fn send_graphs(remote: &Remote, reading: &Reading) -> Result<Option<Loaded>>
 
 /// All static graphs in a temporary file. The cells of a result are in Turtle's syntax already.
 fn as_trig(store: &Store) -> Result<File> {
-    use std::io::Write;
     let unwritable = |error: io::Error| Error::Invalid(format!("cannot write a temporary file: {error}"));
     let query = store.prepare("SELECT ?g ?s ?p ?o { { ?s ?p ?o } UNION { GRAPH ?g { ?s ?p ?o } } }", None)?;
     let mut file = io::BufWriter::new(tempfile::tempfile().map_err(unwritable)?);

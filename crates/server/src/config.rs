@@ -94,7 +94,7 @@ impl Config {
         let mut config: Self = toml::from_str(&text).map_err(|error| {
             let before = error.span().map_or("", |span| &text[..text.floor_char_boundary(span.start)]);
             let line = before.matches('\n').count() + 1;
-            StartError::Config(format!("{}, line {line}: {}", path.display(), error.message()))
+            StartError::Config(format!("{}, line {line}: {}", path.display(), without_value(error.message())))
         })?;
         config.folder = path.parent().unwrap_or(path).to_owned();
         let Settings { data, token_file, replay_dir, .. } = &mut config.server;
@@ -130,4 +130,12 @@ impl Settings {
 pub(crate) fn read_text(path: &Path) -> Result<String, StartError> {
     std::fs::read_to_string(path)
         .map_err(|error| StartError::Config(format!("cannot read {}: {error}", path.display())))
+}
+
+/// Serde quotes a value that has the wrong type, and a secret in the wrong place would be one.
+fn without_value(message: &str) -> String {
+    match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid ")) {
+        Some((_, expected)) => format!("expected {}", expected.replace("a map", "a table")),
+        None => message.to_owned(),
+    }
 }

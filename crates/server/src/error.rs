@@ -154,8 +154,16 @@ impl From<ReadError> for Refusal {
             }
             _ => (StatusCode::BAD_REQUEST, None),
         };
-        let facts = line.map(|line| ("line", line.into())).into_iter().collect();
-        Self { facts, ..Self::new(status, error.to_string()) }
+        let message = error.to_string();
+        // The readers' messages name the command line's flags.
+        let help = [
+            ("--time", "over HTTP, that is ?time_predicate=IRI"),
+            ("--skip-bad", "over HTTP, that is ?skip_bad"),
+        ]
+        .into_iter()
+        .find_map(|(flag, help)| message.contains(flag).then(|| ("help", help.into())));
+        let facts = line.map(|line| ("line", line.into())).into_iter().chain(help).collect();
+        Self { facts, ..Self::new(status, message) }
     }
 }
 

@@ -61,7 +61,7 @@ pub async fn replace(
         InputFormat::EventLines => InputFormat::NQuads,
         format => format,
     };
-    let (name, bytes_max) = (target.name()?, Some(app.limits.memory_bytes as u64));
+    let (name, bytes_max) = (target.name()?, Some(app.limits.document_bytes_max()));
     let options = ReadOptions { base_iri: target.base_iri, bytes_max, ..ReadOptions::default() };
     let loaded = store(&app, name, Upload::new(body).into_reader(), format, options).await?;
     Ok(Json(json!({"triples": loaded.events})))

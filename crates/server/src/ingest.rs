@@ -71,12 +71,13 @@ pub async fn append(
 ) -> Result<Json<Stored>> {
     let format = upload::format(&headers, reading.format.as_deref())?;
     let idempotency_key = idempotency_key(&headers)?;
+    let upload = Upload::hold(body, &headers, &app.limits).await?;
     let mut options = reading.options(Timing::Clock(app.live.clock().now_ms()))?;
     // Two requests with equal content are two observations, with blank nodes of their own.
     options.blank_scope = fastrand::u128(..);
-    let upload = Upload::hold(body, &headers, &app.limits).await?;
     if let Some(body) = upload.whole() {
         let (mut parsed, mut parser) = (None, None);
+        // A few lines take less time to parse than to hand to another thread.
         if body.bytes <= SMALL_BYTES && is_line_by_line(format, &options) {
             parsed = parse(body.clone(), format, options.clone(), SMALL_BYTES as u64)?;
         }
@@ -163,7 +164,7 @@ async fn store_segments(
     mut options: LoadOptions,
 ) -> Result<Json<Stored>> {
     options.read.bytes_max =
-        (!is_line_by_line(format, &options.read)).then_some(app.limits.memory_bytes as u64);
+        (!is_line_by_line(format, &options.read)).then_some(app.limits.document_bytes_max());
     let (turn, store, reader) =
         (app.limits.loads.take(1).await, app.live.store().clone(), upload.into_reader());
     let loaded = blocking(move || {

@@ -19,7 +19,7 @@
 //! - The server keeps no state of its own. What it acknowledges is in the store, and synced.
 //! - No handler sees a request that has not passed the guard's checks of host, origin and token.
 //! - A reply that fails midway is broken off, so that no client takes it for complete.
-//! - A slow client delays only itself.
+//! - A slow reader delays only itself.
 
 mod config;
 mod declared;

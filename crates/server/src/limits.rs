@@ -38,7 +38,7 @@ pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Limits {
-    /// For the tables of queries, and for one document.
+    /// For the tables of queries.
     pub memory_bytes: usize,
     pub held_bytes: Pool,
     /// Bodies that are being parsed, or whose events wait for the disk to catch up.
@@ -56,6 +56,11 @@ impl Limits {
             loads: Pool::new(LOADS_MAX),
             downloads: Pool::new(DOWNLOADS_MAX),
         }
+    }
+
+    /// A document is held whole while it is read, and each load may hold one.
+    pub fn document_bytes_max(&self) -> u64 {
+        (self.memory_bytes / LOADS_MAX) as u64
     }
 
     pub fn start_download(&self) -> Result<OwnedSemaphorePermit> {

@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 
 use crate::Shared;
 
+const PROBE_NOTE: &str = "health";
+/// A short write still fits into the last block of a file on a full disk.
+const PROBE_BYTES: usize = 256 << 10;
 const PROBE_TIME: Duration = Duration::from_millis(500);
 
 /// The status code, and the words for the server and for its store.
@@ -21,10 +24,15 @@ fn verdict(storage_error: Option<&str>) -> (StatusCode, &'static str, &'static s
 }
 
 /// Only a write shows that a failed disk works again, and a load balancer sends none to a server that it takes
-/// for unhealthy. So this tries one that changes nothing.
+/// for unhealthy. So this writes a note, and removes it again.
 async fn examine(live: &Live) -> Health {
     if live.health().storage_error.is_some() {
-        drop(tokio::time::timeout(PROBE_TIME, live.save_note("health", None)).await);
+        let writer = live.clone();
+        let probe = tokio::spawn(async move {
+            writer.save_note(PROBE_NOTE, Some(vec![0; PROBE_BYTES])).await?;
+            writer.save_note(PROBE_NOTE, None).await
+        });
+        drop(tokio::time::timeout(PROBE_TIME, probe).await);
     }
     live.health()
 }

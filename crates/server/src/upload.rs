@@ -121,20 +121,19 @@ impl Upload {
         self.rest.is_none().then(|| self.held.clone())
     }
 
-    /// The body, for a thread that may block.
+    /// The body, for a thread that may block. What is held no longer counts, so have a turn to load first.
     pub fn into_reader(self) -> impl Read + Send {
-        let Self { held, rest, _memory } = self;
-        let rest = stream::iter(rest).flatten().map_err(cause);
-        // The memory is given back when the last held chunk has been read.
-        let held = stream::iter(held.chunks)
-            .map(Ok)
-            .chain(stream::once(async { drop(_memory) }).filter_map(async |()| None));
-        SyncIoBridge::new(StreamReader::new(held.chain(rest).boxed()))
+        let rest = stream::iter(self.rest).flatten().map_err(cause);
+        Read::chain(self.held, SyncIoBridge::new(StreamReader::new(rest)))
     }
 }
 
+/// Each layer around a body wraps its errors once more.
 fn cause(error: axum::Error) -> io::Error {
-    error.into_inner().downcast().map_or_else(io::Error::other, |error| *error)
+    match error.into_inner().downcast::<axum::Error>() {
+        Ok(inner) => cause(*inner),
+        Err(error) => error.downcast().map_or_else(io::Error::other, |error| *error),
+    }
 }
 
 /// Chunks as they came from the socket. Clones share them.
@@ -163,5 +162,19 @@ impl Read for Held {
         let length = self.chunks.front_mut().map_or(Ok(0), |chunk| chunk.reader().read(buffer))?;
         self.chunks.pop_front_if(|chunk| chunk.is_empty());
         Ok(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::response::IntoResponse;
+
+    use super::*;
+
+    #[test]
+    fn a_body_that_timed_out_says_so_through_any_layers() {
+        let wrapped = axum::Error::new(axum::Error::new(io::Error::from(io::ErrorKind::TimedOut)));
+        let refusal = Refusal::from(ReadError::Unreadable { name: NAME.into(), error: cause(wrapped) });
+        assert_eq!(refusal.into_response().status(), StatusCode::REQUEST_TIMEOUT);
     }
 }

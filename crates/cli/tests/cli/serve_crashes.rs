@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::serve_janus::patient_server;
 use crate::server::{PATIENCE, Server};
 
-crate::server::tests! { nothing_is_lost_or_repeated }
+crate::server::tests! { nothing_is_lost_or_repeated, an_open_window_and_its_terms_survive }
 
 /// Request `n` holds this many events in second `n`, each with the value `n`.
 const EVENTS_EACH: u64 = 200;
@@ -47,6 +47,15 @@ fn send_next(server: &Server, path: &str, acknowledged: &mut u64) -> bool {
 
 fn segments(server: &Server) -> BTreeSet<OsString> {
     server.path("store/segments").read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect()
+}
+
+/// A segment's footer names its stream.
+fn segments_of_history(server: &Server) -> BTreeSet<OsString> {
+    let read = |name: &OsString| std::fs::read(server.path("store/segments").join(name)).unwrap();
+    segments(server)
+        .into_iter()
+        .filter(|name| memchr::memmem::rfind(&read(name), b"history").is_some())
+        .collect()
 }
 
 #[derive(Default)]
@@ -100,11 +109,13 @@ fn nothing_is_lost_or_repeated() {
     server.append("history", "").ok();
     for kill in 0..kills {
         let is_aimed = kill % 2 == 0;
-        let delay = Duration::from_micros(random.u64(..if is_aimed { 30_000 } else { 400_000 }));
+        let delay = Duration::from_micros(random.u64(..if is_aimed { 15_000 } else { 400_000 }));
         clients.run_until_killed(&server, is_aimed, delay);
-        let left = segments(&server);
+        server.kill();
+        // The loads were over, so a file of their stream that a restart removes is one that compaction wrote or replaced.
+        let left = if is_aimed { segments_of_history(&server) } else { BTreeSet::new() };
         server.restart();
-        interrupted += u64::from(is_aimed && !left.is_subset(&segments(&server)));
+        interrupted += u64::from(!left.is_subset(&segments(&server)));
         for (stream, acknowledged) in [("in", clients.appended), ("history", clients.loaded)] {
             let events = server.get(&format!("/api/streams/{stream}")).ok()["events"].as_u64().unwrap();
             let possible = [acknowledged, acknowledged + 1].map(|requests| requests * EVENTS_EACH);
@@ -144,5 +155,23 @@ fn nothing_is_lost_or_repeated() {
             json!([seq, seq * 1000, bindings])
         );
     }
-    eprintln!("{kills} kills, {interrupted} within a checkpoint; {appended} appends and {loaded} loads");
+    eprintln!(
+        "{kills} kills, {interrupted} certainly within a compaction; {appended} appends and {loaded} loads"
+    );
+}
+
+fn an_open_window_and_its_terms_survive() {
+    let mut server = patient_server(&[]);
+    server.run_query(
+        "q",
+        "SELECT (COUNT(?v) AS ?n) (MIN(?v) AS ?least) (MAX(?v) AS ?most) (MIN(?s) AS ?first) (MAX(?s) AS ?last)
+        FROM NAMED WINDOW <w> ON STREAM <in> [RANGE PT1M STEP PT1M] { WINDOW <w> { ?s <urn:p> ?v } }",
+    );
+    server.append("in", "1000 <urn:a> <urn:p> \"4\"").ok();
+    server.append("in", "1000 <urn:z> <urn:p> \"6\"").ok();
+    server.restart();
+    let mut socket = server.socket("/api/queries/q/results?terms=json");
+    server.append("in", "3000 <urn:m> <urn:p> \"11\"\n60000 <urn:m> <urn:p> \"0\"").ok();
+    let row = json!({"n": 3, "least": 4, "most": 11, "first": "urn:a", "last": "urn:z"});
+    assert_eq!(socket.frame()["bindings"], json!([row]));
 }

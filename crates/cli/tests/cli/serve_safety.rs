@@ -126,6 +126,7 @@ fn a_wrong_or_unsafe_setting_stops_the_start() {
         ("[server]\nprot = 1".to_owned(), "line 2: unknown field `prot`"),
         (format!("[server]\ntoken = \"{SECRET}"), "line 2"),
         (format!("[server]\ntoken = \"{SECRET} x\""), "one word"),
+        (format!("mqtt = 'mqtt://user:{SECRET}@localhost'"), "line 1: expected a table"),
         ("[queries.q]\njanusql = \"SELECT\"".to_owned(), "the query \"q\": line 1"),
     ] {
         fs::write(server.path("bifrons.toml"), text).unwrap();
@@ -193,6 +194,10 @@ fn a_full_disk_refuses_writes_and_recovers() {
         server
             .post("/api/queries", json!({"query_id": "r", "janusql": MEAN}))
             .refused(400, "Storage Error: ");
+        // A full disk still has room for a few bytes in the last block of a file.
+        let log =
+            server.path("store/wal").read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len());
+        limit(log.max().map(|bytes| bytes + 4096));
         assert_eq!([server.get("/health").status, server.get("/ops/status").status], [503; 2]);
         assert_eq!(server.query(MEAN)[0]["m"], 4);
 

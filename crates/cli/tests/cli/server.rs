@@ -47,8 +47,10 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 }
 
 /// The binary, to be run in `folder` without the user's own settings.
+///
+/// `BIFRONS_BINARY` names another, so that long runs can take a release build.
 pub fn command(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_bifrons"));
+    let mut command = Command::new(std::env::var_os("BIFRONS_BINARY").unwrap_or(crate::BIFRONS.into()));
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("BIFRONS_")) {
         command.env_remove(name);
     }
