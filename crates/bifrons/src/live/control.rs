@@ -22,7 +22,6 @@ use crate::binding::{Binding, Unknown, bind, short_name};
 use crate::catalog::rdf_streams;
 use crate::error::{Error, Result};
 use crate::query::Query;
-use crate::runtime::RUNTIME;
 
 const ID_BYTES_MAX: usize = 1024;
 
@@ -37,7 +36,7 @@ impl Shared {
             return Err(Error::Conflict(format!("there is a query \"{id}\" already")));
         }
         let shared = Arc::clone(&self);
-        let (registration, layout) = RUNTIME.spawn_blocking(move || shared.check(definition)).await??;
+        let (registration, layout) = self.errands.run(false, move || shared.check(definition)).await?;
         let no_rows = RecordBatch::new_empty(Arc::clone(&layout.spec.schema));
         let commit = Commit::new().append(results::stream_name(&id), layout.spec, no_rows);
         self.commit(commit.put(records::key(QUERY, &id), records::encode(&registration))).await?;
@@ -90,7 +89,7 @@ impl Shared {
         query.halt();
         let (shared, starting) = (Arc::clone(&self), Arc::clone(&query));
         let (registration, progress, state) =
-            RUNTIME.spawn_blocking(move || shared.begin(&starting, start)).await??;
+            self.errands.run(false, move || shared.begin(&starting, start)).await?;
         let mut commit = Commit::new()
             .put(records::key(QUERY, &id), records::encode(&registration))
             .put(records::key(PROGRESS, &id), records::encode(&progress));

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use crate::error::Result;
-use crate::runtime::RUNTIME;
+use crate::runtime::offload;
 
 /// Work that takes longer than this is slow.
 pub(super) const QUICK: Duration = Duration::from_millis(20);
@@ -33,18 +33,18 @@ impl Lanes {
     pub async fn run<T: Send + 'static>(
         &self,
         is_slow: bool,
-        work: impl FnOnce() -> T + Send + 'static,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (lanes, patience) = if is_slow { (&self.slow, SLOW) } else { (&self.quick, QUICK) };
         let lane = lanes.acquire().await;
-        let mut task = RUNTIME.spawn_blocking(work);
+        let mut task = offload(work);
         // When everything is slow, more threads only make it slower.
         let crowd = (1 + (Arc::strong_count(&self.overstaying) - 1) / self.cores) as u32;
         if let Ok(outcome) = tokio::time::timeout(patience.saturating_mul(crowd * crowd), &mut task).await {
-            return Ok(outcome?);
+            return outcome;
         }
         let _counted = Arc::clone(&self.overstaying);
         drop(lane);
-        Ok(task.await?)
+        task.await
     }
 }

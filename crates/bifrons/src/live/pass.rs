@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bifrons_engine::{Evaluator, Instants, Options, Progress as Step, Span, Streams};
 use bifrons_log::Pending;
+use bifrons_sparql::describe;
 use spargebra::algebra::GraphPattern;
 
 use super::due::{self, Cause, Input, Limit, States, StreamState};
@@ -24,7 +25,7 @@ use crate::query::Query;
 const TURN: Duration = Duration::from_millis(200);
 /// Late events gather for this long after a revision, so that a trickle of them does not publish one each.
 const REVISION_PAUSE: Duration = Duration::from_millis(100);
-/// Joins are ordered anew when the streams have grown by this factor.
+/// Joins are ordered anew when the streams have grown by this factor. If nothing changes, the caches stay.
 const REPLAN_GROWTH: u64 = 16;
 
 /// What a pass leaves to do.
@@ -115,12 +116,15 @@ impl Worker {
     fn plan(&mut self, streams: &Streams) -> Result<Planned> {
         let events = self.feeds.iter().filter_map(|(name, _)| Some(streams.get(name)?.next_position())).sum();
         let graphs = streams.get(STATIC_STREAM).map(|graphs| graphs.id());
-        let is_current =
-            |planned: &Planned| planned.graphs == graphs && events / REPLAN_GROWTH <= planned.events;
-        if let Some(planned) = self.planned.take().filter(is_current) {
-            return Ok(planned);
-        }
+        let earlier = match self.planned.take().filter(|planned| planned.graphs == graphs) {
+            Some(planned) if events / REPLAN_GROWTH <= planned.events => return Ok(planned),
+            earlier => earlier,
+        };
         let plan = self.query.plan(streams)?;
+        if let Some(earlier) = earlier.filter(|earlier| describe(earlier.evaluator.plan()) == describe(&plan))
+        {
+            return Ok(Planned { events, ..earlier });
+        }
         let options = Options { live: true, ..self.shared.store.evaluation_options() };
         Ok(Planned {
             inputs: Input::all(&plan),

@@ -17,7 +17,7 @@ use super::shared::Shared;
 use super::streams::StreamSettings;
 use super::subscription::seek;
 use crate::error::Result;
-use crate::runtime::RUNTIME;
+use crate::runtime::offload;
 
 const INTERVAL_MS: i64 = 60_000;
 
@@ -49,7 +49,7 @@ impl Shared {
             }
             Ok(())
         };
-        RUNTIME.spawn_blocking(apply).await?
+        offload(apply).await
     }
 
     /// For each stream with a retention, the time before which nothing is needed.

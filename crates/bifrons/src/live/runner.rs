@@ -168,7 +168,7 @@ impl Task {
             let outcome = RUNTIME.block_on(run.halted.run_until_cancelled(worker.pass(is_urgent)));
             Ok::<_, Error>((outcome.ok_or(LogError::Closed)??, worker, began.elapsed()))
         };
-        let (mut outcome, mut worker, took) = self.shared.lanes.run(*is_slow, work).await??;
+        let (mut outcome, mut worker, took) = self.shared.lanes.run(*is_slow, work).await?;
         *is_slow = took > QUICK;
         self.shared.counters.evaluation_time_us.fetch_add(took.as_micros() as u64, Relaxed);
         if let Some(pending) = outcome.pending.take() {

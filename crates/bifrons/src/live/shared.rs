@@ -18,7 +18,7 @@ use super::records::{self, QUERY};
 use super::registered::Registered;
 use super::status::{Health, Metrics};
 use crate::error::{Error, Result};
-use crate::runtime::RUNTIME;
+use crate::runtime::{RUNTIME, offload};
 use crate::store::Store;
 
 pub(super) struct Shared {
@@ -26,7 +26,10 @@ pub(super) struct Shared {
     pub clock: Clock,
     pub closing: CancellationToken,
     pub counters: Arc<Counters>,
+    /// For the passes of queries.
     pub lanes: Lanes,
+    /// For what a caller waits on, which should not queue behind those.
+    pub errands: Arc<Lanes>,
     pub queries: Mutex<BTreeMap<String, Arc<Registered>>>,
     pub queries_changed: watch::Sender<()>,
     /// Shared while a query starts, and exclusive while events are deleted.
@@ -68,6 +71,7 @@ impl Shared {
         let closing = store.activity.go_live()?;
         let shared = Arc::new(Self {
             lanes: Lanes::new(store.evaluation_options().cores.get()),
+            errands: Arc::new(Lanes::new(store.evaluation_options().cores.get())),
             store,
             clock,
             closing,
@@ -79,6 +83,8 @@ impl Shared {
             names: Names(std::array::from_fn(|_| tokio::sync::Mutex::default())),
             feeds: Mutex::default(),
         });
+        // Silence counts from now, and not from when a stream is first looked at.
+        shared.stream_statuses();
         shared
             .all_queries()
             .iter()
@@ -154,6 +160,6 @@ impl Shared {
     pub async fn shutdown(&self) -> Result<()> {
         self.closing.cancel();
         let store = self.store.clone();
-        RUNTIME.spawn_blocking(move || store.close()).await?
+        offload(move || store.close()).await
     }
 }

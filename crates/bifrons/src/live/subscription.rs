@@ -11,6 +11,7 @@ use futures::Stream;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::lanes::Lanes;
 use super::records;
 use super::registered::{Registered, View};
 use super::results::{QueryResult, integers, runs};
@@ -24,6 +25,7 @@ const NEAR_ROWS_MAX: u64 = 4096;
 /// The results of one query in order of `seq`, each whole and once, however slowly they are read.
 pub struct Subscription {
     log: Log,
+    errands: Arc<Lanes>,
     closing: CancellationToken,
     query: Arc<Registered>,
     view: watch::Receiver<View>,
@@ -38,6 +40,7 @@ impl Subscription {
     pub(super) fn new(shared: &Shared, query: Arc<Registered>, after: u64) -> Self {
         Self {
             log: shared.log().clone(),
+            errands: Arc::clone(&shared.errands),
             closing: shared.closing.clone(),
             view: query.view.subscribe(),
             query,
@@ -84,7 +87,7 @@ impl Subscription {
             let outcome = match behind {
                 0 => break,
                 1..=NEAR_ROWS_MAX => read(),
-                _ => RUNTIME.spawn_blocking(read).await.unwrap_or_else(|panic| Err(panic.into())),
+                _ => self.elsewhere(read).await,
             };
             match outcome {
                 Ok((results, position)) => (self.ready, self.position) = (results, Some(position)),
@@ -99,9 +102,7 @@ impl Subscription {
         let stream = self.query.results_in(&self.log.snapshot());
         let Some((stream, revision)) = stream.zip(result.revision.checked_sub(1)) else { return Ok(None) };
         let (query, instant_ms) = (Arc::clone(&self.query), result.window_end);
-        RUNTIME
-            .spawn_blocking(move || read_revision(&query, &stream, instant_ms, revision.cast_signed()))
-            .await?
+        self.elsewhere(move || read_revision(&query, &stream, instant_ms, revision.cast_signed())).await
     }
 
     /// What [`Self::next`] gives, up to and including the first error.
@@ -112,6 +113,14 @@ impl Subscription {
             let rest = result.is_ok().then_some(subscription);
             Some((result, rest))
         }))
+    }
+
+    async fn elsewhere<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let errands = Arc::clone(&self.errands);
+        RUNTIME.spawn(async move { errands.run(false, read).await }).await?
     }
 
     fn has_ended(&self) -> bool {

@@ -58,9 +58,13 @@ impl Watermark {
     /// changes what a query waits for: if no source could go idle before, or this one's backlog begins or ends.
     pub fn hear(&mut self, source: &str, newest_ms: Option<i64>, has_backlog: bool, now_ms: i64) -> bool {
         let is_first = !has_backlog && self.sources.values().all(|source| source.has_backlog);
-        let source = self.sources.entry(source.to_owned()).or_default();
+        let (name, source) = (source, self.sources.entry(source.to_owned()).or_default());
         let had_backlog = source.has_backlog;
         *source = Source { newest_ms: source.newest_ms.max(newest_ms), heard_at_ms: now_ms, has_backlog };
+        // A backlog that turns out to be empty is no reason to wait any longer.
+        if had_backlog && !has_backlog && source.newest_ms.is_none() {
+            self.sources.remove(name);
+        }
         if let Some(newest_ms) = newest_ms {
             self.was_live = true;
             self.load(newest_ms, now_ms);
@@ -158,6 +162,15 @@ mod tests {
         assert_eq!(at(&mut watermark, 1_000_000), None);
         assert!(watermark.hear("behind", Some(50), false, 1_000_000));
         assert_eq!(at(&mut watermark, 1_000_000), Some(40));
+    }
+
+    #[test]
+    fn an_empty_backlog_holds_it_no_longer() {
+        let mut watermark = Watermark::default();
+        watermark.hear("quiet", None, true, 0);
+        watermark.hear("other", Some(100), false, 0);
+        assert!(watermark.hear("quiet", None, false, 0));
+        assert_eq!(at(&mut watermark, 0), Some(90));
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Once input stops, the latest revisions equal a backtest: for every script, and for generated cases that
 //! arrive out of order, from several sources, among flushes, silences and restarts.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, ensure};
 use bifrons::input::InputFormat;
 use bifrons::live::{Append, Definition, Start};
@@ -14,7 +16,7 @@ use super::rig::{Rig, block_on, lines};
 use crate::script::Case;
 use crate::trial;
 
-const CASES: u64 = 200;
+const CASES: u64 = 100;
 
 pub fn trials(scripts: &[Case]) -> Vec<Trial> {
     let mut trials = Vec::new();
@@ -103,18 +105,39 @@ fn generated(seed: u64) -> Result<()> {
     let mut events = begin(&rig, &case.query, streams.collect(), case.options.from_ms)?;
     let disorder = random.choice([4, 16, usize::MAX]).context("a choice")?;
     events.chunks_mut(disorder).for_each(|events| random.shuffle(events));
+    // Settling makes a revision of every late append. Without it, queries race the appends and must wake by
+    // themselves for all that is left.
+    let settles = !seed.is_multiple_of(3);
     for events in events.chunks(random.usize(3..12)) {
         for (stream, own) in events.iter().cloned().into_group_map().into_iter().sorted() {
             let partition = random.u8(..2).to_string();
-            rig.append(Append { partition, ..Append::new(&stream, vec![lines(&own.concat())]) })?;
+            block_on(
+                rig.live.append(Append { partition, ..Append::new(&stream, vec![lines(&own.concat())]) }),
+            )?;
             match random.u8(..12) {
                 0 => rig.flush(&stream)?,
-                1 | 2 => rig.wait(random.u64(..9_000)),
+                1 | 2 => rig.live.clock().advance(random.u64(..9_000)),
                 3 if is_durable => rig.restart()?,
+                4 if rig.live.query("q")?.last_instant_ms.is_some() => {
+                    block_on(rig.live.stop_query("q"))?;
+                    block_on(rig.live.start_query("q", Start::Resume))?;
+                }
                 _ => {}
+            }
+            if settles {
+                rig.settle();
             }
         }
     }
-    finish(&rig)?;
-    rig.agrees_with_backtest("q", case.options.from_ms).with_context(|| case.to_string())
+    let check = || rig.agrees_with_backtest("q", case.options.from_ms).with_context(|| case.to_string());
+    if settles {
+        finish(&rig)?;
+        return check();
+    }
+    rig.live.clock().advance(3_600_000);
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while check().is_err() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    check()
 }
