@@ -39,7 +39,8 @@ pub fn send_stream(remote: &Remote, reading: &Reading, stream: &str, patterns: &
     reading.load(stream, &paths, |options| {
         let mut loaded = Loaded::default();
         for (index, (path, format)) in paths.iter().zip(formats).enumerate() {
-            let name = path.display().to_string();
+            let name =
+                if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
             let stored = send_file(remote, reading, stream, (path, format), options).map_err(|error| {
                 let earlier = if index > 0 {
                     "\nThe files before it are stored, and are ignored if sent again."

@@ -13,10 +13,11 @@ use bifrons::arrow::array::RecordBatch;
 use bifrons::arrow::datatypes::SchemaRef;
 use bifrons::output::{OutputFormat, Shape, Writer};
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
+use crate::App;
 use crate::error::{Refusal, Result};
 use crate::limits::READER_TIMEOUT;
 
@@ -38,6 +39,17 @@ pub fn body(chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Body 
             stream::iter([Ok(line)]).chain(stream::once(failure)).right_stream()
         }
     }))
+}
+
+/// Cuts short what would go on for ever. For the client a shutdown is a failure, since there will be more.
+pub fn until_shutdown<T, S: Stream<Item = bifrons::Result<T>>>(
+    app: &App,
+    items: S,
+) -> impl Stream<Item = Result<T>> + use<T, S> {
+    let closing = app.closing.clone();
+    let items = items.err_into().take_until(closing.clone().cancelled_owned());
+    let failure = stream::once(async move { closing.is_cancelled().then(|| Err(Refusal::closing())) });
+    items.chain(failure.filter_map(std::future::ready))
 }
 
 /// The rows of a query, and how to write them.

@@ -1,7 +1,5 @@
 //! Queries that belong to one request: one-shot queries, backtests, followed queries and explanations.
 
-use std::sync::Arc;
-
 use axum::extract::{FromRequest, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
@@ -9,10 +7,10 @@ use bifrons::follow::Following;
 use bifrons::live::Start;
 use bifrons::output::{OutputFormat, Shape};
 use bifrons::{Bounds, Query, Store};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 
-use crate::download::Download;
+use crate::download::{self, Download};
 use crate::error::{Refusal, Result, blocking};
 use crate::extract::{JsonBody, Parameters, QueryText, body_text, content_type};
 use crate::values::{Flag, Time};
@@ -115,7 +113,7 @@ pub async fn answer(
     Download { rows, schema, shape, format, is_live: false, turn }.reply().await
 }
 
-async fn follow(app: &Arc<App>, headers: &HeaderMap, evaluation: Evaluation) -> Result<Response> {
+async fn follow(app: &App, headers: &HeaderMap, evaluation: Evaluation) -> Result<Response> {
     if evaluation.bounds.to.is_some() {
         return Err(Refusal::bad_request("a followed query has no last instant: leave out to, or follow"));
     }
@@ -127,13 +125,7 @@ async fn follow(app: &Arc<App>, headers: &HeaderMap, evaluation: Evaluation) -> 
     app.connectors.check(following.inputs())?;
     following.start(evaluation.bounds.from.map_or(Start::LiveEnd, Start::At)).await?;
     app.connectors.refresh().await;
-    let rows = stream::unfold((following, app.closing.clone()), async |(mut following, closing)| {
-        let next = match closing.run_until_cancelled(following.next()).await {
-            Some(next) => next.map_err(Refusal::from),
-            None => Err(Refusal::closing()),
-        };
-        Some((next, (following, closing)))
-    });
+    let rows = download::until_shutdown(app, following.into_stream());
     Download { rows: rows.boxed(), schema, shape, format, is_live: true, turn }.reply().await
 }
 

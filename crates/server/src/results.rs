@@ -65,7 +65,7 @@ pub async fn read(
         return Ok(events(&app, subscription, &wanted));
     }
     let results = if wanted.follow.0 {
-        following(&app, subscription).left_stream()
+        download::until_shutdown(&app, subscription.into_stream()).left_stream()
     } else {
         stored(subscription, query.last_seq).right_stream()
     };
@@ -88,17 +88,6 @@ fn stored(subscription: Subscription, last_seq: u64) -> impl Stream<Item = Resul
     .err_into()
 }
 
-/// All, until the query is deleted. A shutdown is a failure, since there will be more.
-fn following(app: &App, subscription: Subscription) -> impl Stream<Item = Result<QueryResult>> + use<> {
-    stream::unfold((subscription, app.closing.clone()), async |(mut subscription, closing)| {
-        let next = match closing.run_until_cancelled(subscription.next()).await {
-            Some(next) => next?.map_err(Refusal::from),
-            None => Err(Refusal::closing()),
-        };
-        Some((next, (subscription, closing)))
-    })
-}
-
 /// The stream ends after a failure, and the client then reconnects with the id of its latest event.
 fn events(app: &App, subscription: Subscription, wanted: &Wanted) -> Response {
     let terms = wanted.terms;
@@ -107,7 +96,10 @@ fn events(app: &App, subscription: Subscription, wanted: &Wanted) -> Response {
         frames::stored(&result, terms, &mut text)?;
         Ok(Event::default().id(result.seq.to_string()).data(String::from_utf8_lossy(&text)))
     };
-    let events = following(app, subscription).take(wanted.limit.unwrap_or(usize::MAX)).map(event).boxed();
+    let events = download::until_shutdown(app, subscription.into_stream())
+        .take(wanted.limit.unwrap_or(usize::MAX))
+        .map(event)
+        .boxed();
     let events = stream::unfold(Some(events), async |events| {
         let mut events = events?;
         Some(match events.next().await? {

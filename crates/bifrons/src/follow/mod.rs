@@ -9,10 +9,11 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bifrons_formats::output::{OutputFormat, Shape, WINDOW_END};
 use bifrons_formats::time;
 use bifrons_janusql::Extent;
+use futures::{Stream, stream};
 
 pub use self::mirror::Mirror;
 use crate::error::{Error, Result};
-use crate::live::{Definition, Live, Origin, QueryInput, QueryResult, QueryState, Start, Subscription};
+use crate::live::{Definition, Live, QueryInput, QueryResult, QueryState, Start, Subscription};
 use crate::runtime::RUNTIME;
 
 /// Marks the registration of a followed query.
@@ -28,8 +29,6 @@ pub struct Following {
     inputs: Vec<QueryInput>,
     schema: SchemaRef,
     shape: Shape,
-    /// The results of any other origin are those of a baseline.
-    origin: Origin,
     subscription: Subscription,
 }
 
@@ -48,7 +47,6 @@ impl Following {
                 "the query has no sliding window, so there is nothing to follow".into(),
             ));
         }
-        let is_live = windows.iter().any(|window| matches!(window.extent, Extent::Live { .. }));
         let labels = [(LABEL.to_owned(), String::new())].into();
         let id = format!("follow-{:016x}", fastrand::u64(..));
         let status = live.register(&id, Definition { base_iri, labels, ..Definition::new(text) }).await?;
@@ -67,7 +65,6 @@ impl Following {
             inputs: status.inputs,
             schema: Arc::new(Schema::new(fields)),
             shape: status.shape,
-            origin: if is_live { Origin::Live } else { Origin::Historical },
             subscription: registration.live.subscribe(&registration.id, 0)?.until_stopped(),
             registration,
         })
@@ -106,7 +103,7 @@ impl Following {
     /// Dropping the future loses no result.
     pub async fn next(&mut self) -> Result<RecordBatch> {
         while let Some(result) = self.subscription.next().await.transpose()? {
-            if result.origin == self.origin {
+            if !result.is_baseline {
                 return self.rows(&result);
             }
         }
@@ -114,10 +111,15 @@ impl Following {
         Err(Error::Conflict("the query was stopped".into()))
     }
 
+    /// What [`Self::next`] gives, without end.
+    pub fn into_stream(self) -> impl Stream<Item = Result<RecordBatch>> + Send {
+        stream::unfold(self, async |mut following| Some((following.next().await, following)))
+    }
+
     /// The rows of the next result if it is stored already.
     pub async fn next_stored(&mut self) -> Result<Option<RecordBatch>> {
         while let Some(result) = self.subscription.next_stored().await.transpose()? {
-            if result.origin == self.origin {
+            if !result.is_baseline {
                 return self.rows(&result).map(Some);
             }
         }
