@@ -32,6 +32,7 @@ mod extent;
 mod grammar;
 pub mod limits;
 mod names;
+mod paths;
 mod query;
 mod restore;
 mod rewrite;

@@ -10,6 +10,7 @@ use spargebra::term::{NamedNode, NamedNodePattern, Variable};
 
 use crate::error::{QueryError, Result};
 use crate::limits::{DEPTH_MAX, PARTS_MAX};
+use crate::paths::as_triples;
 use crate::query::Window;
 use crate::rewrite::too_many_parts;
 use crate::vocabulary::STAND_IN;
@@ -61,6 +62,11 @@ impl<'a> Restorer<'a> {
             GraphPattern::Graph { name: NamedNodePattern::NamedNode(name), inner } => {
                 if let Some(stand_in) = name.as_str().strip_prefix(STAND_IN) {
                     *pattern = self.block(stand_in, take(inner))?;
+                }
+            }
+            GraphPattern::Path { subject, path, object } => {
+                if let Some(triples) = as_triples(subject, path, object) {
+                    *pattern = triples;
                 }
             }
             GraphPattern::Extend { inner, .. } => {

@@ -132,6 +132,17 @@ pub(crate) fn timed_variable(expression: &Expression) -> Option<&Variable> {
     }
 }
 
+/// The arguments of every `fn:time` in a pattern.
+pub(crate) fn timed_within(pattern: &GraphPattern) -> Variables {
+    let mut variables = Variables::new();
+    each_pattern(&mut pattern.clone(), &mut |node| {
+        for expression in children(node).1 {
+            each_operand(expression, &mut |operand| variables.extend(timed_variable(operand).cloned()));
+        }
+    });
+    variables
+}
+
 /// Whether an expression needs more than the terms of a solution: an `EXISTS` or the instant.
 pub(crate) fn looks_outside(expression: &Expression) -> bool {
     any_operand(expression, |operand| {

@@ -174,7 +174,7 @@ fn terms(part: &PartReader, position: Position, rows: &Selection) -> Result<Arra
 fn ids(part: &PartReader, position: Position) -> Result<ArrayRef> {
     part.derived(position.column(), "ids", || {
         let stored = part.column_in_passing(position.column())?;
- let stored = stored.as_dictionary::<Int32Type>();
+        let stored = stored.as_dictionary::<Int32Type>();
         Ok(Arc::new(stored.with_values(Arc::new(column::identify(stored.values().as_string())))))
     })
 }

@@ -66,6 +66,18 @@ impl<'a> Lowering<'a> {
         context: &Context<'a>,
         needed: &Variables,
     ) -> Result<Solutions> {
+        Ok(self.factors(pattern, context, needed, &Variables::new())?.remove(0))
+    }
+
+    /// Relations whose join is the solutions of `pattern`, and which have only variables of `apart` in common.
+    /// There is just one if that is empty, or if a filter reads from several.
+    pub(super) fn factors(
+        &mut self,
+        pattern: &'a GraphPattern,
+        context: &Context<'a>,
+        needed: &Variables,
+        apart: &Variables,
+    ) -> Result<Vec<Solutions>> {
         let mut all = Conjunction::default();
         self.take_apart(pattern, context, true, &mut all)?;
         let Conjunction { items, mut filters } = all;
@@ -96,7 +108,10 @@ impl<'a> Lowering<'a> {
         loop {
             let waiting: Variables = paths.iter().flat_map(|(path, _)| path.variables()).collect();
             self.apply_filters(&mut parts, &mut filters, &waiting)?;
-            let pair = cheapest_pair(&parts, &context.carried(), paths.is_empty());
+            let pair = cheapest_pair(&parts, &context.with_carried(apart), false).or_else(|| {
+                let must_be_whole = apart.is_empty() || !filters.is_empty();
+                cheapest_pair(&parts, &context.carried(), paths.is_empty()).filter(|_| must_be_whole)
+            });
             if let Some((first, second)) = pair {
                 let (right, left) = (parts.remove(second), parts.remove(first));
                 let later = parts
@@ -114,10 +129,20 @@ impl<'a> Lowering<'a> {
                 break;
             }
         }
-        filters.into_iter().try_fold(parts.remove(0), |solutions, filter| {
-            let (solutions, condition) = self.resolve(solutions, filter.condition, &filter.context)?;
-            self.filter(solutions, &condition)
-        })
+        for filter in filters {
+            let (solutions, condition) = self.resolve(parts.remove(0), filter.condition, &filter.context)?;
+            parts.push(self.filter(solutions, &condition)?);
+        }
+        Ok(parts)
+    }
+
+    /// The join of all `parts`, with every variable.
+    pub(super) fn join_parts(&mut self, mut parts: Vec<Solutions>) -> Result<Solutions> {
+        while let Some((first, second)) = cheapest_pair(&parts, &Variables::new(), true) {
+            let (right, left) = (parts.remove(second), parts.remove(first));
+            parts.insert(first, self.join_all(left, right)?);
+        }
+        Ok(parts.remove(0))
     }
 
     /// Adds the operands of `pattern` to `all`. It is `whole` if nothing is joined with it.
@@ -232,12 +257,13 @@ fn is_random(expression: &Expression) -> bool {
     )
 }
 
-/// The two parts with a variable in common whose join is smallest. Failing that, if a `product` will do, the
+/// The two parts with a variable in common, other than one that is `ignored`, whose join is smallest.
+/// Failing that, if a `product` will do, the
 /// two smallest.
-fn cheapest_pair(parts: &[Solutions], carried: &Variables, product: bool) -> Option<(usize, usize)> {
+fn cheapest_pair(parts: &[Solutions], ignored: &Variables, product: bool) -> Option<(usize, usize)> {
     let cost = |&(first, second): &(usize, usize)| {
         let (left, right) = (&parts[first], &parts[second]);
-        let related = left.columns.keys().any(|variable| right.has(variable) && !carried.contains(variable));
+        let related = left.columns.keys().any(|variable| right.has(variable) && !ignored.contains(variable));
         (!related, joined_rows(left, right))
     };
     let pairs = (0..parts.len()).flat_map(|second| (0..second).map(move |first| (first, second)));

@@ -29,6 +29,8 @@ pub(super) struct Context<'a> {
     /// Variables that an `EXISTS` takes from outside, each with the carried variable that has its value, and
     /// whether that is always bound.
     pub(super) substituted: Vec<(Variable, Variable, bool)>,
+    /// The event times that an `EXISTS` takes from outside.
+    pub(super) outer: Variables,
 }
 
 impl Context<'_> {
@@ -76,6 +78,7 @@ impl<'a> Lowering<'a> {
             readings: PatternIds::new(),
             cases: None,
             substituted: Vec::new(),
+            outer: Variables::new(),
         })
     }
 

@@ -13,9 +13,11 @@ use super::solutions::build::var;
 use super::solutions::{Column, Solutions, name};
 use super::{Lowering, Result};
 use crate::analysis::{
-    Variables, each_operand, exists_patterns, looks_outside, mentioned, timed_variable, used,
+    Variables, each_operand, each_pattern, exists_patterns, looks_outside, mentioned, timed_variable,
+    timed_within, used,
 };
 use crate::function::Helper;
+use crate::readings::Readings;
 
 impl<'a> Lowering<'a> {
     /// The variables that `expression` needs from `input`, whose scans are told of any event times among them.
@@ -27,11 +29,26 @@ impl<'a> Lowering<'a> {
     ) -> Result<Variables> {
         let (mut needs, mut timed) = (used(expression), Vec::new());
         each_operand(&mut expression.clone(), &mut |operand| timed.extend(timed_variable(operand).cloned()));
+        for pattern in exists_patterns(expression) {
+            timed.extend(self.timed_outside(pattern, context));
+        }
         for variable in timed {
-            needs
-                .insert(self.time(&variable, input, context).ok_or_else(|| self.untimed("time", &variable))?);
+            let time = self.time(&variable, input, context);
+            let outer =
+                || self.names.known_time_of(&variable).filter(|time| context.outer.contains(time)).cloned();
+            needs.insert(time.or_else(outer).ok_or_else(|| self.untimed("time", &variable))?);
         }
         Ok(needs)
+    }
+
+    /// The variables whose event time the pattern of an `EXISTS` reads, and has no triple of its own for.
+    fn timed_outside(&self, pattern: &GraphPattern, context: &Context<'a>) -> Variables {
+        let mut variables = timed_within(pattern);
+        each_pattern(&mut pattern.clone(), &mut |input| {
+            let readings = Readings { query: self.query, input, window: context.declared };
+            variables.retain(|variable| readings.timing(variable).is_empty());
+        });
+        variables
     }
 
     /// The variable that takes the event time of `variable`, if a pattern of a window in `input` binds that.
@@ -50,7 +67,8 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn untimed(&self, function: &str, variable: &Variable) -> crate::CompileError {
         let iri = NamedNode::new_unchecked(format!("{}{function}", bifrons_janusql::FUNCTION_NAMESPACE));
-        let help = "it must be the object or subject of a triple pattern in a WINDOW block, with no DISTINCT, LIMIT or GROUP BY between";
+        let help = "it must be the object or subject of a triple pattern in a WINDOW block, with no DISTINCT, \
+                    LIMIT or GROUP BY between";
         self.refuse(Some(&iri), format!("{variable} has no event time here"), Some(help.to_owned()))
     }
 
@@ -116,8 +134,11 @@ impl<'a> Lowering<'a> {
         flag: &Variable,
         context: &Context<'a>,
     ) -> Result<Solutions> {
-        let (output, mentioned) = (outer.variables(), mentioned(pattern));
-        let mut context = Context { readings: Default::default(), ..context.clone() };
+        let (output, mut mentioned) = (outer.variables(), mentioned(pattern));
+        let times = self.timed_outside(pattern, context);
+        let times: Variables = times.iter().map(|variable| self.names.time_of(variable)).collect();
+        mentioned.extend(times.iter().cloned());
+        let mut context = Context { readings: Default::default(), outer: times, ..context.clone() };
         let mut inner = pattern;
         while let GraphPattern::Graph { name: NamedNodePattern::NamedNode(name), inner: block } = inner
             && self.query.window(name).is_some()
@@ -128,12 +149,17 @@ impl<'a> Lowering<'a> {
             GraphPattern::Filter { expr, inner } if !looks_outside(expr) => (&**inner, Some(expr)),
             _ => (inner, None),
         };
-        if is_plain(plain) {
+        // If both sides have the event time of one variable, a join would equate the two.
+        let own_times = timed_within(pattern)
+            .into_iter()
+            .filter_map(|variable| self.names.known_time_of(&variable).cloned());
+        if is_plain(plain)
+            && own_times.filter(|time| outer.has(time)).all(|time| context.outer.contains(&time))
+        {
             // Substitution is then the same as a join.
             let mut needed = context.with_carried(&(&output & &mentioned));
             if let Some(condition) = condition {
-                needed
-                    .extend(self.needs(condition, plain, &context).or_else(|_| Result::Ok(used(condition)))?);
+                needed.extend(self.needs(condition, plain, &context)?);
             }
             let matches = self.lower(plain, &context, &needed)?.keep(&needed)?.distinct()?;
             let condition = condition.map(|condition| self.with_times(condition));

@@ -3,16 +3,16 @@
 //! Each aggregate has its own readings, and so its own view of the input. Those that agree share one pass,
 //! and the passes are joined on the keys. That is how no aggregate changes another's value.
 
-use bifrons_engine::Call;
 use bifrons_janusql::quantile_of;
-use bifrons_term::TERM_TYPE;
+
 use oxrdf::Variable;
 use spargebra::algebra::{AggregateExpression, AggregateFunction, Expression, GraphPattern};
 
 use super::context::Context;
 use super::join::Mode;
+use super::pass::Member;
+use super::solutions::Solutions;
 use super::solutions::build::{bound, var};
-use super::solutions::{Column, Solutions, field, names};
 use super::{Lowering, Result};
 use crate::aggregates::Aggregate;
 use crate::analysis::{Variables, in_scope, janus_name, used};
@@ -24,6 +24,12 @@ pub(super) struct Wanted<'a> {
     pub(super) function: Aggregate,
     pub(super) argument: Argument<'a>,
     pub(super) distinct: bool,
+}
+
+impl Wanted<'_> {
+    pub(super) fn count_of_rows(result: Variable) -> Self {
+        Self { result, function: Aggregate::Count, argument: Argument::Solution, distinct: false }
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -44,11 +50,10 @@ struct View<'a> {
     distinct: Option<Argument<'a>>,
 }
 
-/// The aggregates that share a view, each with its time variable, and the variables that they need.
+/// The aggregates that share a view.
 struct Pass<'a> {
     view: View<'a>,
-    aggregates: Vec<(Wanted<'a>, Option<Variable>)>,
-    needed: Variables,
+    members: Vec<Member<'a>>,
 }
 
 impl<'a> Lowering<'a> {
@@ -71,12 +76,7 @@ impl<'a> Lowering<'a> {
         let (name, expression, distinct) = match aggregate {
             AggregateExpression::FunctionCall { name, expr, distinct } => (name, expr, *distinct),
             AggregateExpression::CountSolutions { distinct } => {
-                return Ok(Wanted {
-                    result,
-                    function: Aggregate::Count,
-                    argument: Argument::Solution,
-                    distinct: *distinct,
-                });
+                return Ok(Wanted { distinct: *distinct, ..Wanted::count_of_rows(result) });
             }
         };
         let function = match name {
@@ -116,17 +116,12 @@ impl<'a> Lowering<'a> {
         let marker = context.cases.as_ref().filter(|_| keys.is_empty()).map(|_| self.names.fresh("rows"));
         let defaults: Vec<_> =
             wanted.iter().filter_map(|one| Some((one.result.clone(), one.function.of_nothing()?))).collect();
-        let count = |result: &Variable| Wanted {
-            result: result.clone(),
-            function: Aggregate::Count,
-            argument: Argument::Solution,
-            distinct: false,
-        };
-        wanted.extend(marker.iter().map(count));
+        wanted.extend(marker.clone().map(Wanted::count_of_rows));
 
         let (all_keys, mut joined) = (context.with_carried(keys), None);
-        for pass in self.passes(input, wanted, context)? {
-            let own = self.pass(input, &all_keys, keys.is_empty(), pass, context)?;
+        for Pass { view, members } in self.passes(input, wanted, context)? {
+            let own =
+                self.pass(input, keys, members, &Context { readings: view.readings, ..context.clone() })?;
             joined = Some(match joined {
                 None => own,
                 Some(joined) => self.join_groups(joined, own, &all_keys)?,
@@ -186,14 +181,13 @@ impl<'a> Lowering<'a> {
             });
             let pass = match found {
                 Some(found) => &mut passes[found],
-                None => passes.push_mut(Pass { view, aggregates: Vec::new(), needed: Variables::new() }),
+                None => passes.push_mut(Pass { view, members: Vec::new() }),
             };
-            pass.needed.extend(needed);
-            pass.aggregates.push((one, time));
+            pass.members.push(Member { wanted: one, time, needs: needed });
         }
         if passes.is_empty() {
             let view = View { readings: PatternIds::new(), times: Variables::new(), distinct: None };
-            passes.push(Pass { view, aggregates: Vec::new(), needed: Variables::new() });
+            passes.push(Pass { view, members: Vec::new() });
         }
         Ok(passes)
     }
@@ -216,62 +210,6 @@ impl<'a> Lowering<'a> {
             (None, Aggregate::Slope, Some(variable)) => Err(self.untimed("slope", variable)),
             (time, ..) => Ok(Some(time.unwrap_or_else(|| self.names.fresh("time")))),
         }
-    }
-
-    fn pass(
-        &mut self,
-        input: &'a GraphPattern,
-        keys: &Variables,
-        ungrouped: bool,
-        pass: Pass<'a>,
-        context: &Context<'a>,
-    ) -> Result<Solutions> {
-        let context = Context { readings: pass.view.readings, ..context.clone() };
-        let mut solutions = self.lower(input, &context, &(keys | &pass.needed))?;
-        if !ungrouped && let Some(key) = keys.first().filter(|_| !keys.iter().any(|key| solutions.has(key))) {
-            // A key that is never bound still makes the query a grouped one, which has no row for no input.
-            solutions = self.extend(solutions, key, &var(key))?;
-        }
-        let (mut calls, mut kept, mut results) = (Vec::new(), keys.clone(), Vec::new());
-        for (one, time) in pass.aggregates {
-            let argument = match one.argument {
-                Argument::Solution => None,
-                Argument::Variable(variable) => Some(var(&variable)),
-                Argument::Expression(expression) => {
-                    let resolved;
-                    (solutions, resolved) = self.resolve(solutions, expression, &context)?;
-                    Some(resolved)
-                }
-            };
-            let mut arguments = Vec::new();
-            for argument in argument.into_iter().chain(time.as_ref().map(var)) {
-                let variable;
-                (solutions, variable) = self.as_column(solutions, &argument)?;
-                arguments.push(variable);
-            }
-            kept.extend(if arguments.is_empty() {
-                pass.needed.clone()
-            } else {
-                arguments.iter().cloned().collect()
-            });
-            calls.push((
-                Call { function: one.function.to_string(), arguments: names(&arguments) },
-                field(&one.result, TERM_TYPE),
-            ));
-            results.push((one.result, one.function == Aggregate::Count));
-        }
-        if pass.view.distinct.is_some() {
-            solutions = solutions.keep(&kept)?.distinct()?;
-        }
-        solutions.columns.retain(|variable, _| keys.contains(variable));
-        let key_names = names(solutions.columns.keys());
-        solutions.rows =
-            solutions.columns.values().map(|column| column.values).product::<f64>().min(solutions.rows);
-        let values = solutions.rows;
-        solutions
-            .columns
-            .extend(results.into_iter().map(|(result, certain)| (result, Column { certain, values })));
-        solutions.map(|relation| relation.aggregate(key_names, calls))
     }
 
     /// Joins two passes over the same groups, of which an unbound key is one.

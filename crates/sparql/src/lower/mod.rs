@@ -13,6 +13,7 @@ mod group;
 mod join;
 mod modifiers;
 mod names;
+mod pass;
 mod path;
 mod solutions;
 mod triple;
