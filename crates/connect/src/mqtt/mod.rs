@@ -182,7 +182,7 @@ impl Mqtt {
 }
 
 /// The topic of an IRI that names no broker. As in Janus, it is what follows the last `/`, unless that holds a `#`.
-fn plain_topic(iri: &str) -> &str {
+pub(crate) fn plain_topic(iri: &str) -> &str {
     let last = iri.trim_end_matches('/').rsplit('/').next().unwrap_or(iri);
     if last.contains('#') { bifrons::short_name(iri) } else { last }
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use bifrons::arrow::array::RecordBatch;
 use bifrons::input::{InputFormat, QuadBuilder, ReadOptions, Timing};
 use bifrons::live::{Append, Live};
 use bytes::Bytes;
@@ -23,7 +24,7 @@ use super::{Pace, Playback, Progress, Recording, names};
 use crate::connectors::Connectors;
 use crate::destination::Destination;
 use crate::error::{Error, Result, invalid};
-use crate::mqtt::{Broker, Publisher};
+use crate::mqtt::{Broker, Publisher, plain_topic};
 
 /// The body of `POST /api/replay/start`.
 #[derive(Clone, Debug, Deserialize)]
@@ -124,7 +125,7 @@ impl Replayer {
         let destination = Store { live, topics, mqtt: broker.zip(publisher), waiting, run: Arc::clone(&run) };
         // An empty append refuses a name that no stream can have.
         for stream in destination.streams() {
-            context.live.append(Append::new(stream, Vec::new())).await?;
+            context.live.append(append(stream, Vec::new())).await?;
         }
         let mut latest = self.latest.lock();
         refuse_second(latest.as_deref())?;
@@ -245,12 +246,22 @@ struct Store {
     run: Arc<Run>,
 }
 
+/// All appends of a replay have one source, so that none of them waits for another's watermark.
+fn append(stream: String, batches: Vec<RecordBatch>) -> Append {
+    Append { partition: "replay".to_owned(), ..Append::new(stream, batches) }
+}
+
 impl Store {
-    /// For each topic, the streams that subscribe to it, or else the stream of its name.
+    /// For each topic, the streams that subscribe to it, else the one that a registered query means by it, else the
+    /// stream of its name.
     fn streams(&self) -> BTreeSet<String> {
         let streams_of = |topic: &String| {
             let subscribed = self.mqtt.as_ref().map(|(broker, _)| broker.streams_of(topic));
-            subscribed.filter(|streams| !streams.is_empty()).unwrap_or_else(|| vec![topic.clone()])
+            subscribed.filter(|streams| !streams.is_empty()).unwrap_or_else(|| {
+                let mut inputs = self.live.queries().into_iter().flat_map(|query| query.inputs);
+                let meant = inputs.find(|input| input.is_live && plain_topic(&input.iri) == topic);
+                vec![meant.map_or_else(|| topic.clone(), |input| input.stream)]
+            })
         };
         self.topics.iter().flat_map(streams_of).collect()
     }
@@ -262,9 +273,7 @@ impl Store {
         events.add(&self.waiting.join(&b'\n'), InputFormat::EventLines, &options)?;
         let (batch, mut appends) = (events.finish(), Vec::new());
         for stream in self.streams() {
-            let append =
-                Append { partition: "replay".to_owned(), ..Append::new(stream, vec![batch.clone()]) };
-            appends.push(self.live.submit(append).await?);
+            appends.push(self.live.submit(append(stream, vec![batch.clone()])).await?);
         }
         for append in appends {
             append.await?;
