@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bifrons::output::WriteError;
 use miette::{IntoDiagnostic, miette};
@@ -14,6 +14,22 @@ pub enum Failure {
     Query(#[from] bifrons::Error),
     #[error(transparent)]
     Write(#[from] WriteError),
+}
+
+/// Refuses a path that is one of the run's own `inputs`, or whose name promises what it would not hold.
+pub fn check(path: &Path, mut inputs: impl Iterator<Item = PathBuf>) -> miette::Result<()> {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    if ["gz", "zst", "bz2", "xz", "zip", "xls", "xlsx"].iter().any(|packed| extension == *packed) {
+        return Err(miette!(
+            "cannot write a .{} file: use .csv, .jsonl or .parquet, or pipe the output",
+            extension.display()
+        ));
+    }
+    let Ok(existing) = path.canonicalize() else { return Ok(()) };
+    if existing.is_file() && inputs.any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
+        return Err(miette!("{} is an input of this run: write the result to another file", path.display()));
+    }
+    Ok(())
 }
 
 /// Gives `write` the file at `path`, or else standard output. A reader who closes the pipe has seen enough, which

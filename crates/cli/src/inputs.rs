@@ -22,7 +22,7 @@ pub struct Reading {
     #[arg(long, value_name = "FORMAT")]
     pub input_format: Option<InputFormat>,
     /// The predicate that gives each observation or graph its time, as an IRI or sosa:resultTime
-    #[arg(long, visible_alias = "time-predicate", value_name = "IRI", value_parser = time_predicate)]
+    #[arg(long,  value_name = "IRI", value_parser = time_predicate)]
     pub time: Option<NamedNode>,
     /// Leave out bad lines and count them, where the default is to refuse the whole input
     #[arg(long)]

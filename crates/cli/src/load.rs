@@ -1,10 +1,10 @@
 //! `bifrons load`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bifrons::{Loaded, Store};
 use clap::Args;
-use miette::Result;
+use miette::{Result, miette};
 
 use crate::inputs::{Reading, count};
 use crate::remote::{Credentials, Remote};
@@ -40,6 +40,13 @@ pub struct Load {
 impl Load {
     pub fn load(self) -> Result<()> {
         let reading = &self.reading;
+        if let Some(name) =
+            self.stream.as_ref().filter(|name| name.contains('.') && Path::new(name).is_file())
+        {
+            return Err(miette!(
+                "{name} is a file, but the stream's name comes first: bifrons load NAME {name} …"
+            ));
+        }
         if let Some(url) = &self.url {
             let remote = Remote::new(url, &self.credentials)?;
             let send =
@@ -64,7 +71,7 @@ impl Load {
             eprintln!("Stored {} in {stream}.", count(load_stream(stream, &patterns)?.events, "event"));
         }
         if let Some(loaded) = load_graphs()? {
-            eprintln!("Stored {} in the static graphs.", count(loaded.events, "triple"));
+            eprintln!("Stored {}, in place of what those graphs held.", count(loaded.events, "triple"));
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bifrons::follow::{Following, Mirror};
 use bifrons::input::InputFormat;
+use bifrons::input::expand;
 use bifrons::live::{Clock, Live, Start};
 use bifrons::output::{OutputFormat, Shape, WriteError, Writer};
 use bifrons::{Bounds, Query, Store, parse_instant};
@@ -94,6 +95,7 @@ impl Run {
         if to_terminal && self.format == Some(OutputFormat::Parquet) {
             return Err(miette!("Parquet is not for a terminal: add --output PATH"));
         }
+        self.check_output()?;
         if let Some(url) = &self.url {
             return self.ask(url, "query");
         }
@@ -117,6 +119,7 @@ impl Run {
     }
 
     pub fn explain(self) -> Result<()> {
+        self.check_output()?;
         if let Some(url) = &self.url {
             return self.ask(url, "explain");
         }
@@ -235,6 +238,14 @@ impl Run {
             (std::fs::read_to_string(path), bifrons::input::file_iri(path))
         };
         Ok((text.map_err(|error| miette!("cannot read the query {}: {error}", path.display()))?, base_iri))
+    }
+
+    fn check_output(&self) -> Result<()> {
+        let patterns =
+            self.inputs.iter().map(|input| &input.1).chain(self.reading.graphs.iter().map(|graph| &graph.1));
+        let inputs =
+            patterns.flat_map(|pattern| expand(pattern).unwrap_or_default()).chain(self.file.clone());
+        self.output_path().map_or(Ok(()), |output| destination::check(output, inputs))
     }
 
     fn bounds(&self) -> Bounds {

@@ -1,5 +1,5 @@
-//! What a plan reads: from instants to the events that they need, and from events to the instants that they
-//! affect.
+//! What a plan reads. A reach's window maps instants to the events that they need, and events to the instants
+//! that they affect.
 
 use datafusion::logical_expr::LogicalPlan;
 
@@ -43,17 +43,6 @@ impl Reach {
         reaches.sort();
         reaches.dedup();
         reaches
-    }
-
-    /// The instants whose rows may change when events of these times arrive. A change within a fixed window
-    /// applies to later instants only, so it revises none.
-    pub fn affects(&self, times: Span) -> Span {
-        match self.window {
-            Window::Sliding(window) => {
-                Span::new(window.holds(times.since).since, window.holds(times.last()).until)
-            }
-            Window::Fixed(_) => Span::NEVER,
-        }
     }
 }
 

@@ -14,7 +14,8 @@ const SUM: &str = "SELECT (SUM(?v) AS ?sum) FROM NAMED WINDOW <w> ON LOG <in> [S
 
 pub fn trials() -> Vec<Trial> {
     type Test = fn(Folder) -> Result<()>;
-    let tests: [(&str, Test); 8] = [
+    let tests: [(&str, Test); 9] = [
+        ("a_slip_of_the_hand_loses_no_file", a_slip_of_the_hand_loses_no_file),
         ("a_bad_line_is_named_and_nothing_is_stored", a_bad_line_is_named_and_nothing_is_stored),
         ("a_killed_load_leaves_the_stream_as_it_was", a_killed_load_leaves_the_stream_as_it_was),
         ("a_file_is_loaded_once", a_file_is_loaded_once),
@@ -159,5 +160,18 @@ fn a_closed_pipe_ends_a_run_quietly(folder: Folder) -> Result<()> {
     run.stdout.take().context("piped")?.read_exact(&mut [0; 100])?;
     let output = run.wait_with_output()?;
     ensure!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    Ok(())
+}
+
+fn a_slip_of_the_hand_loses_no_file(folder: Folder) -> Result<()> {
+    for (words, cause) in [
+        ("run -e CONSTRUCT{}{} --input in=*.nq --output one.nq", "is an input"),
+        ("run -e ASK{} --output answer.csv.gz", "cannot write a .gz"),
+        ("load one.nq ten.nq --data store", "name comes first"),
+    ] {
+        let (succeeded, message) = folder.report(words)?;
+        ensure!(!succeeded && message.contains(cause), "{message}");
+    }
+    assert_eq!(folder.answer("--input in=*.nq", SUM)?, "11");
     Ok(())
 }

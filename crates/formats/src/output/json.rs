@@ -1,10 +1,12 @@
 //! Rows as JSON objects. An unbound variable is absent.
 
 use arrow::record_batch::RecordBatch;
+use chrono::SecondsFormat;
 
 use super::cell::Cell;
 use super::rows::{Header, Rows, spelling};
 use super::{Encoder, WriteError};
+use crate::time;
 
 /// The rows of a batch, each as the object that JSON Lines has for it. To leave out `window_end`, project it
 /// away first.
@@ -48,6 +50,12 @@ impl JsonRows {
             match Cell::of(spelling) {
                 cell @ (Cell::Number(..) | Cell::Boolean(_)) => {
                     text.extend_from_slice(cell.text().as_bytes())
+                }
+                Cell::DateTime(written)
+                    if !written.ends_with('Z')
+                        && let Some(time) = time::date_time(&written) =>
+                {
+                    write_string(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true), text);
                 }
                 cell => write_string(cell.text(), text),
             }

@@ -72,7 +72,7 @@ fn every_syntax_gives_the_same_observation() {
             assert_eq!(shown(text, format, &timed()), [time, "1000 <a:o> <a:v> \"52\""], "{format}");
         }
         let untimed = read_bytes(text, format, &ReadOptions::default()).unwrap_err();
-        assert!(untimed.to_string().contains("--time-predicate"), "{untimed}");
+        assert!(untimed.to_string().contains("--time"), "{untimed}");
     }
 }
 

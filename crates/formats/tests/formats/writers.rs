@@ -77,7 +77,7 @@ fn json_lines_hold_plain_values() {
         (typed("NaN", "double"), "\"NaN\""),
         (typed("-INF", "double"), "\"-INF\""),
         (typed("1", "boolean"), "true"),
-        (typed("2014-08-08T09:25:00+02:00", "dateTime"), "\"2014-08-08T09:25:00+02:00\""),
+        (typed("2014-08-08T09:25:00+02:00", "dateTime"), "\"2014-08-08T07:25:00Z\""),
     ] {
         let line = text("jsonl", Shape::Solutions, &batch(false, &[("v", &[&spelling])]));
         assert_eq!(line, format!("{{\"v\":{json}}}\n"));

@@ -56,7 +56,7 @@ impl Document {
         if options.timing == Timing::Stated {
             return Err(ReadError::Usage(format!(
                 "{} is {format}, which has no timestamps: name the predicate that holds each observation's \
-                 time with --time-predicate, such as http://www.w3.org/ns/sosa/resultTime",
+                 time with --time, such as http://www.w3.org/ns/sosa/resultTime",
                 source.name
             )));
         }

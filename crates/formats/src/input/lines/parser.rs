@@ -124,7 +124,7 @@ impl<'a> Parser<'a> {
         let time_ms = time_ms.ok_or_else(|| {
             fault(
                 "the line has no timestamp: start it with one, in milliseconds or RFC 3339, or name the \
-                 predicate that holds the time with --time-predicate",
+                 predicate that holds the time with --time",
             )
         })?;
         self.builder.push_ids(time_ms, [subject, predicate, object], graph);
