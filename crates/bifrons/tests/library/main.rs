@@ -1,7 +1,7 @@
 //! The library as its users call it.
 
-mod live;
 mod exchange;
+mod live;
 mod scale;
 mod script;
 
@@ -21,10 +21,10 @@ fn main() -> Result<ExitCode> {
     let mut trials = live::all(&scripts);
     for case in scripts {
         if case.rows.is_some() {
-                let case = case.clone();
-                trials.push(trial(format!("exchange::{}", case.name), move || exchange::plan(&case)));
-            }
-            trials.push(trial(format!("backtest::{}", case.name), move || case.backtest()));
+            let case = case.clone();
+            trials.push(trial(format!("exchange::{}", case.name), move || exchange::plan(&case)));
+        }
+        trials.push(trial(format!("backtest::{}", case.name), move || case.backtest()));
     }
     trials.push(trial("exchange::panes", exchange::panes));
     trials.extend(scale::trials());
