@@ -61,7 +61,7 @@ impl<R: Read> Chunks<R> {
         while filled < wanted && !self.exhausted {
             if filled == buffer.len() {
                 // Growing by steps keeps a small input cheap.
-                let length = if filled < SMALL_BYTES { (filled * 8).max(2048).min(wanted) } else { wanted };
+                let length = (filled * if filled < SMALL_BYTES { 8 } else { 2 }).max(2048).min(wanted);
                 buffer.reserve_exact(length - filled);
                 buffer.resize(length, 0);
             }
