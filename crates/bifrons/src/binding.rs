@@ -1,9 +1,11 @@
 //! Which stream each window of a query reads.
 
+use bifrons_engine::Streams;
 use bifrons_janusql::{Query, QueryError, Window};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::rdf_streams;
 use crate::load::RESERVED_PREFIX;
 
 /// The stream that one window reads.
@@ -36,27 +38,34 @@ pub fn short_name(iri: &str) -> &str {
     iri.trim_end_matches(separators).rsplit(separators).next().unwrap_or(iri)
 }
 
-/// Binds each window of `query` to one of the RDF streams `existing`.
-pub(crate) fn bind(
-    query: &Query,
+/// Binds each window of `query` to one of the RDF streams, or of those that are `assumed` to exist.
+pub(crate) fn bind<'a>(
+    query: &'a Query,
     text: &str,
-    existing: &[&str],
+    streams: &Streams,
+    assumed: &[&str],
     unknown: Unknown,
 ) -> Result<Vec<Binding>, QueryError> {
-    let created = query.windows.iter().filter(|window| unknown == Unknown::Create && !window.on_log);
-    let created: Vec<_> = created.map(|window| short_name(window.source.as_str())).unique().collect();
-    let ordinary: Vec<_> =
-        existing.iter().copied().filter(|name| !name.starts_with(RESERVED_PREFIX)).collect();
-    let binding = |window: &Window| {
-        let names = [window.source.as_str(), short_name(window.source.as_str())];
-        let named = [existing, &created[..]]
+    let existing = rdf_streams(streams).into_iter().chain(assumed.iter().copied()).unique().collect_vec();
+    let live = || query.windows.iter().filter(|window| !window.on_log).map(|window| window.source.as_str());
+    let created = live().filter(|_| unknown == Unknown::Create).map(short_name).collect_vec();
+    let named = |iri: &'a str| {
+        let names = [iri, short_name(iri)];
+        [&existing, &created]
             .into_iter()
-            .find_map(|streams| names.into_iter().find(|name| streams.contains(name)));
-        match (named, if ordinary.is_empty() { &created[..] } else { &ordinary[..] }) {
-            (Some(name), _) => Ok(Binding { stream: name.to_owned(), by_default: false }),
-            (None, [only]) if window.on_log => Ok(Binding { stream: (*only).to_owned(), by_default: true }),
-            _ => Err(missing(window, text, existing)),
-        }
+            .find_map(|streams| names.into_iter().find(|name| streams.contains(name)))
+    };
+    // Starting a query creates empty streams, which are nobody's history.
+    let has_events = |name: &&str| streams.get(name).is_some_and(|stream| stream.events() > 0);
+    let ordinary = existing.iter().copied().filter(|name| !name.starts_with(RESERVED_PREFIX));
+    let mut defaults = ordinary.filter(has_events).collect_vec();
+    if defaults.is_empty() {
+        defaults = live().filter_map(named).unique().collect();
+    }
+    let binding = |window: &'a Window| match (named(window.source.as_str()), &defaults[..]) {
+        (Some(name), _) => Ok(Binding { stream: name.to_owned(), by_default: false }),
+        (None, [only]) if window.on_log => Ok(Binding { stream: (*only).to_owned(), by_default: true }),
+        _ => Err(missing(window, text, &existing)),
     };
     let bindings: Vec<_> = query.windows.iter().map(binding).try_collect()?;
     let by_short_name = query

@@ -12,7 +12,6 @@ use spargebra::algebra::QueryDataset;
 
 use crate::activity::Activity;
 use crate::binding::{Unknown, bind};
-use crate::catalog::rdf_streams;
 use crate::error::Result;
 use crate::query::Query;
 
@@ -93,7 +92,7 @@ impl Store {
     }
 
     fn bind(&self, text: &str, parsed: bifrons_janusql::Query) -> Result<Query> {
-        let bindings = bind(&parsed, text, &rdf_streams(&self.streams()), Unknown::Refuse)?;
+        let bindings = bind(&parsed, text, &self.streams(), &[], Unknown::Refuse)?;
         Query::new(self.clone(), text.to_owned(), parsed, bindings)
     }
 

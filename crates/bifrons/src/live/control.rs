@@ -15,11 +15,11 @@ use super::records::{self, PROGRESS, QUERY};
 use super::registered::{Bound, Definition, Form, Registered, Registration, Start};
 use super::rejects::REJECTS_STREAM;
 use super::results::{self, Layout};
+use super::seam::Seams;
 use super::shared::Shared;
 use super::status::{QueryState, QueryStatus, Silence};
 use super::{historical, late, streams};
 use crate::binding::{Binding, Unknown, bind, short_name};
-use crate::catalog::rdf_streams;
 use crate::error::{Error, Result};
 use crate::query::Query;
 
@@ -73,11 +73,9 @@ impl Shared {
     }
 
     fn bind(&self, parsed: &Parsed, text: &str, assumed: &[&str]) -> Result<Vec<Binding>> {
-        let streams = self.store.streams();
-        let existing = rdf_streams(&streams).into_iter().chain(assumed.iter().copied());
         let names_rejects = parsed.windows.iter().any(|window| window.source.as_str() == REJECTS_STREAM);
-        let existing = existing.chain(names_rejects.then_some(REJECTS_STREAM)).unique().collect_vec();
-        Ok(bind(parsed, text, &existing, Unknown::Create)?)
+        let assumed = assumed.iter().copied().chain(names_rejects.then_some(REJECTS_STREAM)).collect_vec();
+        Ok(bind(parsed, text, &self.store.streams(), &assumed, Unknown::Create)?)
     }
 
     pub(super) async fn start_query(self: Arc<Self>, id: String, start: Start) -> Result<QueryStatus> {
@@ -99,6 +97,9 @@ impl Shared {
         }
         self.commit(commit).await?;
         *query.registration.lock() = registration;
+        if start != Start::Resume {
+            *query.seams.lock() = Seams::default();
+        }
         let silence = progress.first_ms.is_none().then_some(Silence::NoEvents);
         query.view.send_modify(|view| (view.state, view.silence) = (state, silence));
         let status = query.status();

@@ -173,7 +173,7 @@ impl Current<'_> {
 }
 
 /// The newest event time that is not after `last_ms`.
-fn newest_through(stream: &StreamView, last_ms: i64) -> Result<Option<i64>> {
+pub(super) fn newest_through(stream: &StreamView, last_ms: i64) -> Result<Option<i64>> {
     let newest_ms = stream.time_span().map(|(_, newest_ms)| newest_ms);
     if newest_ms <= Some(last_ms) {
         return Ok(newest_ms);

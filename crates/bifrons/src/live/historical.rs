@@ -95,7 +95,7 @@ fn end_ms(query: &Query, otherwise_ms: i64) -> i64 {
 }
 
 /// All rows, or `None` if they are too many for one commit.
-async fn evaluate(query: &Query, streams: &Streams, instants: Instants) -> Result<Option<Rows>> {
+pub(super) async fn evaluate(query: &Query, streams: &Streams, instants: Instants) -> Result<Option<Rows>> {
     let options = Options { live: false, ..query.store.evaluation_options() };
     let mut evaluator = Evaluator::new(query.plan(streams)?, options);
     let (mut rows, since) = (Rows::new(evaluator.plan().schema()), instants.span().since);

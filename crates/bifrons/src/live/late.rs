@@ -11,10 +11,6 @@ use super::due::Input;
 use super::progress::Progress;
 use crate::error::Result;
 
-/// A late event moves the first instant back by at most this many steps. Otherwise one stray timestamp would
-/// have a query with a row for each empty window publish billions of them.
-const STEPS_BACK_MAX: u64 = 1 << 20;
-
 /// The sliding windows on `stream`, each with whether it drives.
 fn windows<'a>(inputs: &'a [Input], stream: &'a str) -> impl Iterator<Item = (Sliding, bool)> + Clone + 'a {
     let own = inputs.iter().filter(move |input| input.stream == stream);
@@ -50,7 +46,10 @@ pub(super) fn first_holding(
     let Some(from_ms) = instants.first() else { return Ok(None) };
     let events = Events::within(Span::new(window.content(from_ms).since, i64::MAX));
     let mut first_ms = None;
-    for part in streams.parts(stream, None, events) {
+    for part in streams.parts(stream, None, events).into_iter().sorted_by_key(Part::time_span) {
+        if first_ms.is_some_and(|first_ms| first_ms <= window.holds(part.time_span().0).since.max(from_ms)) {
+            break;
+        }
         let holds = panes(&part, events, &[window])?.into_keys().map(|pane| window.holds(pane.since));
         let firsts = holds.filter(|holds| !holds.is_empty()).map(|holds| holds.since.max(from_ms));
         first_ms = firsts.chain(first_ms).min();
@@ -81,8 +80,7 @@ pub(super) fn notice(
         let sliding = windows(inputs, name).map(|(window, _)| window).collect_vec();
         for part in streams.parts(name, None, events) {
             let mut stale = Vec::new();
-            let latest_first = panes(&part, events, &sliding)?.into_iter().sorted_unstable().rev();
-            for (pane, count) in latest_first {
+            for (pane, count) in panes(&part, events, &sliding)? {
                 let mut is_lost = false;
                 for (window, drives) in windows(inputs, name) {
                     is_lost |= !place(progress, window, drives, pane.since, intact_ms, &mut stale);
@@ -114,10 +112,6 @@ fn place(
     }
     match progress.first_ms {
         Some(first_ms) if drives && open.since < first_ms => {
-            let steps = first_ms.abs_diff(open.since) / window.grid.step_ms().unsigned_abs();
-            if steps > STEPS_BACK_MAX && progress.until_ms > first_ms {
-                return false;
-            }
             // The old first instant now has one before it, to which ISTREAM and DSTREAM compare it.
             stale.push(Span::through(open.since, first_ms));
             progress.first_ms = Some(open.since);
@@ -125,12 +119,15 @@ fn place(
         None if drives => progress.first_ms = Some(open.since),
         _ => {}
     }
+    if drives {
+        stale.extend(progress.reopen(open));
+    }
     stale.push(open);
     open == holds
 }
 
 /// How many of `events` a part has in each stretch of time whose events all `windows` treat alike.
-fn panes(part: &Part, events: Events, windows: &[Sliding]) -> Result<HashMap<Span, u64>> {
+pub(super) fn panes(part: &Part, events: Events, windows: &[Sliding]) -> Result<HashMap<Span, u64>> {
     let pane_of = |time_ms| {
         let own = windows.iter().map(|window| window.pane(window.holds(time_ms)));
         let pane = own.fold(Span::ALWAYS, Span::intersect);

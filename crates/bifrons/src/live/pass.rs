@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bifrons_engine::{Evaluator, Instants, Options, Progress as Step, Span, Streams};
+use bifrons_engine::{Evaluator, Instants, Options, Span, Streams};
 use bifrons_log::Pending;
 use bifrons_sparql::describe;
-use spargebra::algebra::GraphPattern;
 
 use super::due::{self, Cause, Input, Limit, States, StreamState};
 use super::feed::{Feed, Interest};
-use super::publish::{Publisher, RESULT_BYTES_MAX, Rows, too_large};
+use super::publish::Publisher;
 use super::registered::Registered;
 use super::runner::Run;
 use super::shared::Shared;
 use super::status::Silence;
+use super::stretch::Stretch;
 use super::wait::Wait;
 use super::{historical, late};
 use crate::error::Result;
@@ -47,22 +47,20 @@ pub(super) struct Worker {
     shared: Arc<Shared>,
     run: Arc<Run>,
     query: Query,
-    results: String,
+    registered: Arc<Registered>,
     feeds: Vec<(String, Arc<Feed>)>,
     planned: Option<Planned>,
     pub publisher: Publisher,
     revise_at: Instant,
-    /// Whether the latest instant had rows, once one has been evaluated.
-    had_rows: Option<bool>,
 }
 
-struct Planned {
-    evaluator: Evaluator,
-    inputs: Vec<Input>,
+pub(super) struct Planned {
+    pub evaluator: Evaluator,
+    pub inputs: Vec<Input>,
     /// The events in the streams, and the version of the static graphs, for which the plan was made.
     events: u64,
     graphs: Option<u64>,
-    is_warm: bool,
+    pub is_warm: bool,
 }
 
 impl Worker {
@@ -72,12 +70,11 @@ impl Worker {
             shared: Arc::clone(shared),
             run: Arc::clone(run),
             query: registration.prepare(&shared.store)?,
-            results: registered.results.clone(),
+            registered: Arc::clone(registered),
             feeds: registration.streams().map(|stream| (stream.to_owned(), shared.feed(stream))).collect(),
             planned: None,
             publisher: Publisher::restore(shared, registered, run)?,
             revise_at: Instant::now(),
-            had_rows: None,
         })
     }
 
@@ -170,7 +167,7 @@ impl Worker {
         is_urgent: bool,
         now_ms: i64,
     ) -> Result<Outcome> {
-        let intact_ms = late::intact_from(&planned.inputs, streams, &self.results);
+        let intact_ms = late::intact_from(&planned.inputs, streams, &self.registered.results);
         late::notice(&mut self.publisher.progress, &planned.inputs, streams, intact_ms)?;
         let (schedule, progress) = (planned.evaluator.plan().schedule(), &self.publisher.progress);
         // Instants after the last that holds an event wait for the next one.
@@ -203,7 +200,7 @@ impl Worker {
         let wait = Wait { inputs: &planned.inputs, states, progress, limit, next_ms };
         self.watch(|stream| wait.interest(stream))?;
         Ok(Outcome {
-            silence: (!is_behind).then(|| wait.silence(self.had_rows)),
+            silence: (!is_behind).then(|| wait.silence(self.publisher.had_rows)),
             is_settled: !is_behind && !is_stale,
             wake_at_ms: wait.wake_at_ms(now_ms),
             resume_at: if is_behind { Some(Instant::now()) } else { is_stale.then_some(self.revise_at) },
@@ -233,7 +230,6 @@ impl Worker {
         Ok(())
     }
 
-    /// Publishes `instants`, which are either all new or all stale, or those that are done by the deadline.
     async fn evaluate(
         &mut self,
         planned: &mut Planned,
@@ -241,37 +237,8 @@ impl Worker {
         streams: &Streams,
         deadline: Instant,
     ) -> Result<()> {
-        let (schema, is_ordered) =
-            (Arc::clone(planned.evaluator.plan().schema()), is_ordered(self.query.parsed.pattern()));
-        let (mut rest, mut rows) = (instants.span(), Rows::new(&schema));
-        let is_new = rest.since >= self.publisher.progress.until_ms;
-        let first_ms = self.publisher.progress.first_ms.unwrap_or(rest.since);
-        planned.is_warm = true;
-        let mut evaluation = planned.evaluator.evaluate(instants.clone(), first_ms, streams.clone());
-        while !rest.is_empty() {
-            let step = evaluation.next().await?.unwrap_or(Step::Until(rest.until));
-            let ends_turn = matches!(step, Step::Until(_)) && Instant::now() >= deadline;
-            let (whole, until_ms) = match step {
-                Step::Until(until_ms) => (std::mem::replace(&mut rows, Rows::new(&schema)), until_ms),
-                Step::Rows(batch) => match rows.push_and_split(batch) {
-                    Some(split) => split,
-                    None if rows.bytes > RESULT_BYTES_MAX => return Err(too_large()),
-                    None => continue,
-                },
-            };
-            let done = instants.within(Span::new(rest.since, until_ms));
-            let has_rows = self.publisher.add_instants(&done, whole, streams, is_ordered)?;
-            if done.last() == self.publisher.progress.totals.last_instant_ms {
-                self.had_rows = Some(has_rows);
-            }
-            match is_new {
-                true => self.publisher.progress.until_ms = until_ms,
-                false => self.publisher.progress.revised(until_ms),
-            }
-            self.publisher.commit_if_large().await?;
-            rest.since = if ends_turn { rest.until } else { until_ms };
-        }
-        Ok(())
+        let Self { registered, query, publisher, .. } = self;
+        Stretch { registered, query, planned, publisher, streams, deadline }.run(instants).await
     }
 
     /// Evaluates the next instant for nothing, so that its result need not wait for the fixed windows to be read.
@@ -291,14 +258,5 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.feeds.iter().for_each(|(_, feed)| feed.leave(&self.run));
-    }
-}
-
-fn is_ordered(pattern: &GraphPattern) -> bool {
-    use GraphPattern::{Distinct, OrderBy, Project, Reduced, Slice};
-    match pattern {
-        Slice { inner, .. } | Distinct { inner } | Reduced { inner } => is_ordered(inner),
-        Project { inner, .. } => matches!(**inner, OrderBy { .. }),
-        _ => false,
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMillisecondArray};
 use arrow::compute::concat_batches;
 use arrow::datatypes::{SchemaRef, TimestampMillisecondType};
 use bifrons_engine::{Instants, Streams};
@@ -50,6 +50,15 @@ pub(super) struct Rows {
 impl Rows {
     pub fn new(schema: &SchemaRef) -> Self {
         Self { schema: Arc::clone(schema), batches: Vec::new(), bytes: 0 }
+    }
+
+    /// The rows of one instant, from the columns of its variables.
+    pub fn at(schema: &SchemaRef, instant_ms: i64, variables: &RecordBatch) -> Result<Self> {
+        let instants = TimestampMillisecondArray::from_value(instant_ms, variables.num_rows());
+        let instants: ArrayRef = Arc::new(instants.with_data_type(schema.field(0).data_type().clone()));
+        let mut rows = Self::new(schema);
+        rows.push(RecordBatch::try_new(Arc::clone(schema), [&[instants], variables.columns()].concat())?);
+        Ok(rows)
     }
 
     pub fn push(&mut self, batch: RecordBatch) {
@@ -106,6 +115,8 @@ pub(super) struct Publisher {
     /// The log's count of failed syncs when the progress was read.
     pub rollbacks: u64,
     pub progress: Progress,
+    /// Whether the latest instant had rows, once one has been evaluated.
+    pub had_rows: Option<bool>,
     saved: Progress,
     saved_at: Instant,
     draft: Vec<RecordBatch>,
@@ -122,6 +133,7 @@ impl Publisher {
             query: Arc::clone(query),
             run: Arc::clone(run),
             rollbacks,
+            had_rows: None,
             saved: progress.clone(),
             progress,
             saved_at: Instant::now(),
@@ -144,14 +156,13 @@ impl Publisher {
     }
 
     /// Adds all `rows` of `instants`. Those that were evaluated before give a revision where they have changed.
-    /// Returns whether the last instant has rows.
     pub fn add_instants(
         &mut self,
         instants: &Instants,
         rows: Rows,
         streams: &Streams,
         is_ordered: bool,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let ((places, variables), span) = (rows.take()?, instants.span());
         let has_rows = places.last().is_some_and(|(instant_ms, _)| Some(*instant_ms) == instants.last());
         let known_ms = self.progress.totals.last_instant_ms;
@@ -184,8 +195,10 @@ impl Publisher {
             Ok::<_, Error>(())
         })??;
         self.progress.totals.last_instant_ms = known_ms.max(instants.last());
-        self.add(&variables, &entries)?;
-        Ok(has_rows)
+        if instants.last().is_some() && instants.last() >= known_ms {
+            self.had_rows = Some(has_rows);
+        }
+        self.add(&variables, &entries)
     }
 
     /// Commits and waits for the sync if enough has gathered. The progress must cover all that was added.

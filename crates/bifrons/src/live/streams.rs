@@ -8,6 +8,7 @@ use bifrons_log::{Commit, Kind, Snapshot, StreamView};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::feed::{newest_through, present_ms};
 use super::records::{self, SETTINGS, WATERMARK};
 use super::registered;
 use super::rejects::REJECTS_STREAM;
@@ -131,7 +132,10 @@ impl Shared {
             let feed = self.feed(name);
             let mut current = feed.lock(self.log(), self.clock.now())?;
             current.state.tally.watermark.flush();
-            if let Some((_, newest_ms)) = find(&current.snapshot, name)?.time_span() {
+            // One stray timestamp must not close the windows of all events to come.
+            let stream = find(&current.snapshot, name)?;
+            let present_ms = newest_through(stream, present_ms(self.clock.now()))?;
+            if let Some(newest_ms) = present_ms.or(stream.time_span().map(|(_, newest_ms)| newest_ms)) {
                 readers.iter().filter_map(|query| query.run()).for_each(|run| run.flush(name, newest_ms));
             }
             current.state.wake_all();

@@ -13,6 +13,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     super::trials![
         each_step_of_a_query_is_checked_and_survives_a_restart,
         a_binding_is_stored,
+        an_empty_stream_is_not_taken_for_the_log,
         the_live_end_skips_closed_windows,
         the_live_end_skips_loaded_history,
         a_start_in_the_past_goes_on_without_gap_or_repeat,
@@ -78,6 +79,21 @@ fn a_binding_is_stored() -> Result<()> {
     block_on(rig.live.start_query("log", Start::default()))?;
     rig.settle();
     rig.expect("log", &["9#0 true"]);
+    Ok(())
+}
+
+fn an_empty_stream_is_not_taken_for_the_log() -> Result<()> {
+    let rig = Rig::scratch()?;
+    let log_of = |id: &str| {
+        let query = format!(
+            "ASK FROM NAMED WINDOW :h ON LOG :store [START 0 END 9] FROM NAMED WINDOW :w ON STREAM :{id} [RANGE 9 STEP 9]
+             {{ WINDOW :h {{ ?s ?p ?o }} WINDOW :w {{ ?s ?p ?o }} }}"
+        );
+        rig.run(id, &query, Start::default()).and_then(|()| Ok(rig.live.query(id)?.inputs[0].stream.clone()))
+    };
+    assert_eq!([log_of("a")?, log_of("b")?], ["a", "b"]);
+    rig.load("replayed", &["1 :a :v 1"])?;
+    assert_eq!([log_of("c")?, log_of("d")?], ["replayed", "replayed"]);
     Ok(())
 }
 

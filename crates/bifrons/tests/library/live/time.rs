@@ -17,7 +17,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_revision_may_have_no_rows,
         a_late_event_that_changes_nothing_gives_no_revision,
         late_events_are_coalesced,
-        a_stray_timestamp_is_counted_and_opens_no_windows,
+        a_stray_timestamp_opens_only_the_windows_near_it,
+        a_backfill_closes_the_gap_that_was_skipped,
         queries_wake_by_themselves,
         the_status_says_why_a_query_is_silent,
     ]
@@ -102,8 +103,10 @@ fn a_fast_clock_makes_nothing_late() -> Result<()> {
     rig.expect("q", &[]);
     let stream = rig.live.stream("in")?;
     assert_eq!((stream.events, stream.future_events, stream.watermark_ms), (4, 1, Some(NOW_MS + 2_000)));
+    rig.flush("in")?;
+    rig.send("in", ticks(&[now_s + 21]))?;
     rig.wait(60_000);
-    rig.expect("q", &["1780000020000#0 3"]);
+    rig.expect("q", &["1780000020000#0 3", "1780000080000#0 1"]);
     Ok(())
 }
 
@@ -161,13 +164,30 @@ fn late_events_are_coalesced() -> Result<()> {
     Ok(())
 }
 
-fn a_stray_timestamp_is_counted_and_opens_no_windows() -> Result<()> {
-    let (rig, now_s) = (started(&ungrouped(1, 1))?, NOW_MS / 1000);
-    rig.send("in", ticks(&[now_s, now_s + 1]))?;
-    rig.send("in", ticks(&[0]))?;
-    rig.expect("q", &["1780000001000#0 1"]);
-    assert_eq!(rig.live.query("q")?.unrevised_events, 1);
+fn a_stray_timestamp_opens_only_the_windows_near_it() -> Result<()> {
+    let now_s = NOW_MS / 1000;
+    for appends in [[&[now_s, now_s + 1][..], &[0]], [&[0], &[now_s, now_s + 1]], [&[0, now_s], &[now_s + 1]]]
+    {
+        let rig = started(&ungrouped(1, 1))?;
+        appends.into_iter().try_for_each(|seconds| rig.send("in", ticks(seconds)).map(drop))?;
+        let (filled, empty): (Vec<_>, Vec<_>) =
+            rig.latest("q")?.into_iter().partition(|row| row.ends_with(" 1"));
+        assert_eq!(filled, ["1000 1", "1780000001000 1"]);
+        assert!((1..5_000).contains(&empty.len()));
+        assert!((NOW_MS - 5_000_000..NOW_MS).contains(&rig.live.query("q")?.skipped_ms.cast_signed()));
+    }
     Ok(())
+}
+
+fn a_backfill_closes_the_gap_that_was_skipped() -> Result<()> {
+    let rig = started(&counting(1, 1))?;
+    rig.send("in", ticks(&[3_000_000, 3_000_001]))?;
+    for (second, skips) in [(0, true), (1_000_000, true), (2_000_000, false)] {
+        rig.send("in", ticks(&[second]))?;
+        assert_eq!(rig.live.query("q")?.skipped_ms > 0, skips);
+    }
+    rig.flush("in")?;
+    rig.agrees_with_backtest("q", None)
 }
 
 /// Nothing here settles, so each result shows that its cause wakes the query.

@@ -1,0 +1,104 @@
+//! `ISTREAM` and `DSTREAM` across a change of constant data.
+//!
+//! A plan finds what has entered or left by evaluating the instant before as well, over the same snapshot. After
+//! a static graph or a fixed window has changed, that is not what the instant before has held. So the first
+//! instant after a change is a *seam*: its whole rows are compared with those of the instant before over the
+//! snapshot of that time.
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use bifrons_engine::{Events, Instants, Plan, Span, Streams};
+use bifrons_janusql::Operator;
+use hashbrown::HashSet;
+
+use super::publish::{Rows, too_large};
+use super::{historical, late};
+use crate::error::Result;
+use crate::query::Query;
+
+/// An instant, with the snapshot over which it was evaluated.
+#[derive(Clone)]
+pub(super) struct Evaluated {
+    instant_ms: i64,
+    streams: Streams,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Seams {
+    latest: Option<Evaluated>,
+    /// The latest seam and the instant before it, which its revisions need too.
+    seam: Option<(i64, Evaluated)>,
+}
+
+impl Seams {
+    /// The latest seam, if it is within `span`, and the instant before it.
+    pub fn within(&self, span: Span) -> Option<(i64, Evaluated)> {
+        self.seam.clone().filter(|(seam_ms, _)| span.contains(*seam_ms))
+    }
+
+    /// Notes that `instants`, which are new, are about to be evaluated over `streams`.
+    pub fn approach(&mut self, plan: &Plan, instants: &Instants, streams: &Streams) -> Result<()> {
+        if let Some((first_ms, latest)) = instants.first().zip(self.latest.as_ref())
+            && instants.next_point(latest.instant_ms) == first_ms
+            && has_changed(plan, &latest.streams, streams)?
+        {
+            self.seam = Some((first_ms, latest.clone()));
+        }
+        Ok(())
+    }
+
+    /// Notes the newest instant that has been evaluated.
+    pub fn leave(&mut self, query: &Query, plan: &Plan, instant_ms: i64, streams: &Streams) {
+        let has_constants = plan.reaches().iter().any(|reach| reach.window.is_fixed());
+        if has_constants && query.parsed.operator != Operator::Rstream {
+            self.latest = Some(Evaluated { instant_ms, streams: streams.clone() });
+        }
+    }
+}
+
+fn has_changed(plan: &Plan, before: &Streams, now: &Streams) -> Result<bool> {
+    for reach in plan.reaches().iter().filter(|reach| reach.window.is_fixed()) {
+        let [old, new] = [before, now].map(|streams| streams.get(&reach.stream));
+        if old.map(|stream| stream.id()) != new.map(|stream| stream.id()) {
+            return Ok(true);
+        }
+        let from_position = old.map_or(0, |stream| stream.next_position());
+        let added = Events { times: reach.window.reads(Span::ALWAYS), from_position };
+        for part in now.parts(&reach.stream, reach.cluster.as_deref(), added) {
+            if !late::panes(&part, added, &[])?.is_empty() {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// The rows of the seam at `instant_ms`.
+pub(super) async fn rows(
+    query: &Query,
+    instant_ms: i64,
+    before: &Evaluated,
+    streams: &Streams,
+) -> Result<Rows> {
+    let mut parsed = query.parsed.clone();
+    let operator = std::mem::replace(&mut parsed.operator, Operator::Rstream);
+    let whole = Query::new(query.store.clone(), query.text.clone(), parsed, query.bindings.clone())?;
+    let at = async |instant_ms, streams| {
+        let rows = historical::evaluate(&whole, streams, Instants::at(instant_ms)).await?;
+        Result::<_>::Ok(rows.ok_or_else(too_large)?.take()?.1)
+    };
+    let (old, new) = (at(before.instant_ms, &before.streams).await?, at(instant_ms, streams).await?);
+    let (shown, other) = if operator == Operator::Istream { (&new, &old) } else { (&old, &new) };
+    let mut seen: HashSet<_> = (0..other.num_rows()).map(|row| cells(other, row)).collect();
+    let is_news: BooleanArray =
+        (0..shown.num_rows()).map(|row| Some(seen.insert(cells(shown, row)))).collect();
+    Rows::at(whole.schema(), instant_ms, &filter_record_batch(shown, &is_news)?)
+}
+
+fn cells(batch: &RecordBatch, row: usize) -> Vec<Option<&str>> {
+    batch
+        .columns()
+        .iter()
+        .map(|column| column.is_valid(row).then(|| column.as_string::<i32>().value(row)))
+        .collect()
+}
