@@ -37,14 +37,19 @@ async fn main() -> Result<()> {
         return crash(Path::new(folder), size(0)?).await;
     }
     let folder = tempfile::tempdir()?;
-    match arguments.first().map(String::as_str) {
-        Some("throughput") => throughput(&open(folder.path())?, size(50_000_000)?).await,
-        Some("queries") => queries(&open(folder.path())?, size(1_000)?).await,
-        Some("latency") => latency(&open(folder.path())?, size(10_000)?).await,
-        Some("restart") => restart(folder.path(), size(50_000_000)?).await,
-        Some("memory") => memory(&open(folder.path())?, size(1_200)?).await,
+    let what = arguments.first().map_or("", String::as_str);
+    if what == "restart" {
+        return restart(folder.path(), size(50_000_000)?).await;
+    }
+    let live = open(folder.path())?;
+    match what {
+        "throughput" => throughput(&live, size(50_000_000)?).await?,
+        "queries" => queries(&live, size(1_000)?).await?,
+        "latency" => latency(&live, size(10_000)?).await?,
+        "memory" => memory(&live, size(1_200)?).await?,
         _ => bail!("name one of throughput, queries, latency, restart and memory"),
     }
+    Ok(live.shutdown().await?)
 }
 
 fn open(folder: &Path) -> Result<Live> {
@@ -156,7 +161,8 @@ async fn restart(folder: &Path, events: usize) -> Result<()> {
     readings.send(&live, 1).await?;
     results.next().await.context("the query has ended")??;
     println!("{} events: open after {opened:.0?}, next result after {:.0?}", stream.events, began.elapsed());
-    check(&live, QUERY, ORIGIN_MS + events.div_ceil(BATCH_ROWS) as i64 * 10).await
+    check(&live, QUERY, ORIGIN_MS + events.div_ceil(BATCH_ROWS) as i64 * 10).await?;
+    Ok(live.shutdown().await?)
 }
 
 async fn memory(live: &Live, seconds: usize) -> Result<()> {
