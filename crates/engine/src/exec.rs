@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::task::Poll;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -150,6 +151,20 @@ impl Run {
     }
 }
 
+/// Lets a task that this one has just woken run beside it. Tokio keeps such a task for the waker's own thread,
+/// where it would wait out a long computation while other cores idle. `yield_now` would only swap the two.
+pub(crate) async fn step_aside() {
+    let mut has_stepped = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut has_stepped, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
 /// A context like `context` that carries `scope` to the operators.
 pub(crate) fn with_scope(context: &TaskContext, scope: Arc<Scope>) -> Arc<TaskContext> {
     let config = context.session_config().clone().with_extension(scope);
@@ -226,6 +241,9 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
         let start = async move {
             let prepare = || async { operator.prepare(&run).await.map_err(Arc::new) };
             let shared = shared.get_or_init(prepare).await.clone().map_err(Error::Shared)?;
+            if run.partitions > 1 {
+                step_aside().await;
+            }
             operator.stream(shared, run, partition)
         };
         // The task pays for a batch once it has it. Paid on the way down, as DataFusion's `cooperative` does it,

@@ -5,7 +5,7 @@ use datafusion::common::runtime::SpawnedTask;
 use futures::StreamExt;
 use tokio::sync::mpsc;
 
-use crate::exec::Batches;
+use crate::exec::{Batches, step_aside};
 use crate::{Error, Result};
 
 /// How many batches a stream may be ahead of its reader. When that many wait, it pauses.
@@ -19,6 +19,7 @@ pub(crate) fn run_ahead(mut batches: Batches) -> Batches {
             if sender.send(batch).await.is_err() {
                 break;
             }
+            step_aside().await;
         }
     });
     let next = |state: Option<(mpsc::Receiver<_>, SpawnedTask<()>)>| async move {
