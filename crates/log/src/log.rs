@@ -143,11 +143,6 @@ impl Log {
         self.synced().subscribe()
     }
 
-    /// Signals that [`Self::snapshot_unsynced`] may have other content.
-    pub fn watch_unsynced(&self) -> Result<watch::Receiver<()>> {
-        Ok(self.writer()?.head_changed.subscribe())
-    }
-
     /// Starts a bulk load into the stream `name`. Errors show at [`Loader::push`] and [`Loader::commit`].
     pub fn loader(&self, name: impl Into<String>, spec: StreamSpec) -> Loader {
         Loader::new(self.clone(), name.into(), spec)

@@ -37,7 +37,6 @@ pub(crate) struct Writer {
     pub wal: Mutex<Option<Wal>>,
     pub queue: Mutex<Queue>,
     pub synced: watch::Sender<Snapshot>,
-    pub head_changed: watch::Sender<()>,
     pub sync_due: Condvar,
     pub checkpoint_due: Condvar,
     room: Condvar,
@@ -78,7 +77,6 @@ impl Writer {
             wal: Mutex::new(wal),
             queue: Mutex::new(Queue { head: state.clone(), unflushed_bytes, ..Queue::default() }),
             synced: watch::Sender::new(state),
-            head_changed: watch::Sender::new(()),
             sync_due: Condvar::new(),
             checkpoint_due: Condvar::new(),
             room: Condvar::new(),
@@ -128,7 +126,6 @@ impl Writer {
         }
         drop(queue);
         self.sync_due.notify_one();
-        self.head_changed.send_replace(());
         Ok(Pending(Ok((appended, synced))))
     }
 
@@ -184,7 +181,6 @@ impl Writer {
         queue.unflushed_bytes -= failed_bytes + std::mem::take(&mut queue.unsynced_bytes);
         queue.rollbacks += 1;
         self.announce_room();
-        self.head_changed.send_replace(());
     }
 
     pub fn is_checkpoint_due(&self, queue: &Queue) -> bool {

@@ -166,11 +166,10 @@ fn quiet_streams_get_no_files_while_a_busy_one_is_flushed() {
 fn tasks_await_commits_and_snapshots() {
     let store = folder();
     let log = Log::open(&store).unwrap();
-    let (mut synced, mut unsynced) = (log.watch(), log.watch_unsynced().unwrap());
+    let mut synced = log.watch();
     let task = async move {
         log.ready().await;
         let pending = log.append(commit("s", &events(0..2)));
-        unsynced.changed().await.unwrap();
         assert_eq!(log.snapshot_unsynced().stream("s").unwrap().events(), 2);
         synced.changed().await.unwrap();
         assert_eq!(synced.borrow().stream("s").unwrap().events(), 2);
