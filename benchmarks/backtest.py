@@ -4,9 +4,10 @@
 Bifrons is timed as a whole process that writes its result to a file. DuckDB is timed inside this process, from
 an open connection to its result in a temporary table, so it pays for neither start-up nor output.
 
-The Aarhus cases need a folder with traffic.nq, traffic-sosa.nq and traffic.csv (see docs/performance.md).
+The main job reads the Aarhus traffic of CityBench, from $BIFRONS_SUITES/citybench.
 """
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -58,6 +59,15 @@ WITH panes AS (
 SELECT pane * 300000 AS window_end, road, half_total / readings AS now, usual, readings
 FROM slid WHERE readings > 0 AND half_total / readings < 0.617 * usual ORDER BY 1
 """
+EX, SOSA, W3 = "https://example.org/", "http://www.w3.org/ns/sosa/", "http://www.w3.org/"
+FLAT = f"""{{0}} <{EX}road/{{1}}> <{EX}speed> "{{2}}" .
+{{0}} <{EX}road/{{1}}> <{EX}vehicles> "{{3}}" .
+"""
+OBSERVATION = f"""{{0}} <{EX}road/{{1}}> <{W3}1999/02/22-rdf-syntax-ns#type> <{SOSA}Sensor> .
+{{0}} <{EX}observation/{{number}}> <{SOSA}madeBySensor> <{EX}road/{{1}}> .
+{{0}} <{EX}observation/{{number}}> <{SOSA}observedProperty> <{EX}speed> .
+{{0}} <{EX}observation/{{number}}> <{SOSA}hasSimpleResult> "{{2}}"^^<{W3}2001/XMLSchema#double> .
+"""
 MEAN = """SELECT ?sensor (AVG(?v) AS ?mean) FROM NAMED WINDOW <w> ON {window}
 WHERE {{ WINDOW <w> {{ ?sensor <https://example.org/value> ?v }} }} GROUP BY ?sensor"""
 
@@ -65,8 +75,8 @@ WHERE {{ WINDOW <w> {{ ?sensor <https://example.org/value> ?v }} }} GROUP BY ?se
 class Benchmark:
     """The cases, each of which checks its answer before it yields a row of the table."""
 
-    def __init__(self, bifrons: Path, work: Path, runs: int, events: int, aarhus: Path | None) -> None:
-        self.bifrons, self.work, self.runs, self.events, self.aarhus = bifrons, work, runs, events, aarhus
+    def __init__(self, bifrons: Path, work: Path, runs: int, events: int) -> None:
+        self.bifrons, self.work, self.runs, self.events = bifrons, work, runs, events
         self.result = work / "result.jsonl"
         self.duck = duckdb.connect()
         self.duck.execute("SET enable_progress_bar = false")
@@ -102,9 +112,20 @@ class Benchmark:
         timings = race(self.runs, *rivals, *peers)
         return timings[: len(rivals)], min(timings[len(rivals) :], key=lambda timing: timing.median)
 
+    def write_aarhus(self, folder: Path) -> None:
+        """The real readings as a table, as flat events, and as SOSA observations."""
+        folder.mkdir()
+        streams = Path(os.environ["BIFRONS_SUITES"]) / "citybench/streams/AarhusTrafficData*.gz"
+        table = f"""SELECT "TIMESTAMP" AS time, REPORT_ID AS road, avgSpeed AS speed, vehicleCount AS vehicles
+                    FROM read_csv('{streams}') ORDER BY ALL"""
+        self.copy(table, folder / "traffic.csv", "FORMAT csv")
+        readings = self.duck.execute(f"SELECT epoch_ms(time), * EXCLUDE time FROM ({table})").fetchall()
+        for name, template in (("traffic.nq", FLAT), ("traffic-sosa.nq", OBSERVATION)):
+            with (folder / name).open("w") as file:
+                file.writelines(template.format(*reading, number=number) for number, reading in enumerate(readings))
+
     def main_job(self) -> Iterator[Row]:
-        if (aarhus := self.aarhus) is None:
-            return
+        aarhus = made(self.work / "aarhus", self.write_aarhus)
         table = f"read_csv('{aarhus}/traffic.csv')"
         parquet = made(self.work / "traffic.parquet", lambda path: self.copy(f"FROM {table}", path, "FORMAT parquet"))
         flat = self.store("aarhus-store", lambda: aarhus / "traffic.nq")
@@ -201,18 +222,19 @@ def main() -> None:
     cases = ["main-job", "mean", "load", "overlap", "large-mean"]
     flags = parser(__doc__)
     flags.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(cases)}; by default all but the last")
-    flags.add_argument("--aarhus", type=Path, help="the folder of the Aarhus files")
     flags.add_argument(
         "--events", type=int, default=20_000_000, help="generated readings; large-mean has ten times as many"
     )
     options = flags.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    bench = Benchmark(options.bifrons, options.work, options.runs, options.events, options.aarhus)
+    bench = Benchmark(options.bifrons, options.work, options.runs, options.events)
     rows = dict(
         zip(cases, (bench.main_job(), bench.mean(), bench.load(), bench.overlap(), bench.mean(10)), strict=True)
     )
     if unknown := set(options.cases) - set(cases):
         flags.error(f"there is no case {', '.join(unknown)}")
+    if "main-job" in (options.cases or cases) and "BIFRONS_SUITES" not in os.environ:
+        flags.error("set BIFRONS_SUITES to the folder that holds citybench/, or name other cases")
     chosen = (row for case in options.cases or cases[:-1] for row in rows[case])
     print_table(["Work", "Bifrons", "DuckDB", "Result"], chosen, f"DuckDB {duckdb.__version__}")
 
