@@ -12,7 +12,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::{Decimal128Type, FieldRef, Int32Type};
 use arrow::row::{RowConverter, SortField};
-use hashbrown::HashMap;
+use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128_with_secret;
 
 use crate::Result;
@@ -29,14 +29,18 @@ static SECRET: LazyLock<[u8; 192]> = LazyLock::new(|| {
 /// The distinct keys seen so far, numbered in order of appearance.
 #[derive(Default)]
 pub(crate) struct KeyTable {
-    numbers: HashMap<(u64, u64), u32, foldhash::fast::RandomState>,
+    /// Only the numbers are in the table, which keeps what is written at random places small.
+    numbers: HashTable<u32>,
+    /// The code of each number.
+    codes: Vec<i128>,
+    hasher: foldhash::fast::RandomState,
     dictionary: DictionaryNumbers,
 }
 
 impl KeyTable {
     /// Makes room, for an operator whose keys are mostly distinct.
     pub(crate) fn reserve(&mut self, keys: usize) {
-        self.numbers.reserve(keys);
+        self.numbers.reserve(keys, |&number| self.hasher.hash_one(self.codes[number as usize]));
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -44,15 +48,21 @@ impl KeyTable {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.numbers.allocation_size()
+        self.numbers.allocation_size() + size_of_val(&self.codes[..])
     }
 
     /// The number of each row's key. New keys are added.
     pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
-        let numbers = &mut self.numbers;
-        number_rows(columns, rows, &mut self.dictionary, |code| {
-            let next = numbers.len() as u32;
-            *numbers.entry(halves(code)).or_insert(next)
+        let Self { numbers, codes, hasher, dictionary } = self;
+        number_rows(columns, rows, dictionary, |code| {
+            let is_it = |&number: &u32| codes[number as usize] == code;
+            let rehash = |&number: &u32| hasher.hash_one(codes[number as usize]);
+            let next = codes.len() as u32;
+            let number = *numbers.entry(hasher.hash_one(code), is_it, rehash).or_insert(next).get();
+            if number == next {
+                codes.push(code);
+            }
+            number
         })
     }
 
@@ -63,7 +73,7 @@ impl KeyTable {
         let words =
             if (64..=KEYS_MAX).contains(&self.len()) { (self.len() / 2).next_power_of_two() } else { 0 };
         let mut sieve = vec![0; words];
-        for &key in self.numbers.keys().filter(|_| words > 0) {
+        for &key in self.codes.iter().filter(|_| words > 0) {
             let (word, bit) = place(key, words);
             sieve[word] |= bit;
         }
@@ -86,20 +96,24 @@ impl KeyIndex {
         seen: &mut DictionaryNumbers,
     ) -> Result<Vec<u32>> {
         number_rows(columns, rows, seen, |code| {
-            let (word, bit) = place(halves(code), self.sieve.len());
+            let (word, bit) = place(code, self.sieve.len());
             if self.sieve.get(word).is_some_and(|word| word & bit == 0) {
                 return ABSENT;
             }
-            self.table.numbers.get(&halves(code)).copied().unwrap_or(ABSENT)
+            let KeyTable { numbers, codes, hasher, .. } = &self.table;
+            numbers
+                .find(hasher.hash_one(code), |&number| codes[number as usize] == code)
+                .copied()
+                .unwrap_or(ABSENT)
         })
     }
 }
 
 /// A key's word and bit in a sieve, whose length is a power of two.
 #[inline]
-fn place((low, high): (u64, u64), words: usize) -> (usize, u64) {
+fn place(code: i128, words: usize) -> (usize, u64) {
     const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
-    let mixed = (low ^ high).wrapping_mul(GOLDEN_RATIO);
+    let mixed = (code as u64 ^ (code >> 64) as u64).wrapping_mul(GOLDEN_RATIO);
     ((mixed >> 40) as usize & words.wrapping_sub(1), 1 << (mixed >> 58))
 }
 
@@ -252,68 +266,4 @@ fn column_codes(column: &ArrayRef) -> Result<ScalarBuffer<i128>> {
                 .collect()
         }
     })
-}
-
-/// A code with the alignment of `u64`, which makes a table's entries a quarter smaller.
-fn halves(code: i128) -> (u64, u64) {
-    (code as u64, (code >> 64) as u64)
-}
-
-/// Row numbers, grouped by key.
-pub(crate) struct Groups {
-    /// Where each key's rows begin in `rows`, and where the last key's end.
-    starts: Vec<u32>,
-    rows: Vec<u32>,
-}
-
-impl Groups {
-    /// Groups `(row, key)` pairs by key, and puts each group in the order of `rank`, which is cheapest when the
-    /// rows already come that way.
-    pub(crate) fn new<R: Ord>(
-        pairs: impl Iterator<Item = (u32, u32)> + Clone,
-        keys: usize,
-        rank: impl Fn(u32) -> R,
-    ) -> Self {
-        let mut starts = vec![0_u32; keys + 2];
-        pairs.clone().for_each(|(_, key)| starts[key as usize + 2] += 1);
-        for key in 2..starts.len() {
-            starts[key] += starts[key - 1];
-        }
-        let mut rows = vec![0; starts[keys + 1] as usize];
-        pairs.for_each(|(row, key)| {
-            let next = &mut starts[key as usize + 1];
-            rows[*next as usize] = row;
-            *next += 1;
-        });
-        starts.pop();
-        for bounds in starts.windows(2) {
-            rows[bounds[0] as usize..bounds[1] as usize].sort_by_key(|&row| rank(row));
-        }
-        Self { starts, rows }
-    }
-
-    /// Where the rows of `key` lie in [`Self::rows`].
-    #[inline]
-    pub(crate) fn range(&self, key: u32) -> std::ops::Range<usize> {
-        self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize
-    }
-
-    /// The rows of one key.
-    pub(crate) fn of(&self, key: u32) -> &[u32] {
-        &self.rows[self.range(key)]
-    }
-
-    /// All rows, key by key.
-    pub(crate) fn rows(&self) -> &[u32] {
-        &self.rows
-    }
-
-    pub(crate) fn into_rows(self) -> Vec<u32> {
-        self.rows
-    }
-}
-
-/// The `(row, key)` pairs of a list of keys.
-pub(crate) fn pairs(keys: &[u32]) -> impl Iterator<Item = (u32, u32)> + Clone {
-    keys.iter().enumerate().map(|(row, &key)| (row as u32, key))
 }

@@ -21,6 +21,7 @@ mod density;
 mod describe;
 mod evaluator;
 mod exec;
+mod groups;
 mod instants;
 mod keys;
 mod language;

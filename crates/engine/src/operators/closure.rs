@@ -8,8 +8,9 @@ use arrow::datatypes::Schema;
 use crate::Result;
 use crate::columns::{SpanColumns, Spans, gather, pick, positions, values};
 use crate::exec::{Blocking, Held, Run};
+use crate::groups::{Groups, pairs};
 use crate::instants::Span;
-use crate::keys::{Groups, KeyTable, Keys, pairs};
+use crate::keys::{KeyTable, Keys};
 
 /// Column positions. A node's key is its own column, then those that paths stay along.
 pub(crate) struct Closure {

@@ -11,8 +11,8 @@ use super::limit::sorted;
 use crate::Result;
 use crate::columns::{BATCH_ROWS, Spans, gather, pick};
 use crate::exec::{Batches, Held, Operator, Run};
+use crate::groups::{Groups, pairs};
 use crate::instants::{Instants, Span};
-use crate::keys::{Groups, pairs};
 use crate::node::Order;
 use crate::ordered::in_order;
 

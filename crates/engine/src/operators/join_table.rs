@@ -8,8 +8,9 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use crate::Result;
 use crate::columns::{Spans, pick};
 use crate::exec::{Held, Run};
+use crate::groups::{Groups, pairs};
 use crate::instants::Span;
-use crate::keys::{Groups, KeyIndex, KeyTable, pairs};
+use crate::keys::{KeyIndex, KeyTable};
 
 pub(crate) struct JoinTable {
     held: Arc<Held>,

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::Fold;
 use crate::columns::SpanColumns;
+use crate::groups::{Groups, pairs};
 use crate::instants::Span;
-use crate::keys::{Groups, pairs};
 
 /// Which panes make up each stretch. Stretches are numbered key by key, in time order.
 pub struct Sweep {

@@ -137,23 +137,50 @@ fn quotient(dividend: i128, divisor: i64) -> Option<i128> {
     dividend.checked_mul(whole.into())?.checked_add(dividend.checked_mul(rest.into())? / i128::from(divisor))
 }
 
+/// Adds rows for as long as they and their totals are of one kind, and returns how many that was. A loop this
+/// small keeps everything in registers.
+#[inline(never)]
+fn add_alike(
+    states: &mut [Total],
+    (panes, ids): (&[u32], &[i128]),
+    kind: Kind,
+    plus: impl Fn(i128, Term) -> Option<i128>,
+) -> usize {
+    for (row, (&pane, &id)) in panes.iter().zip(ids).enumerate() {
+        let total = &mut states[pane as usize];
+        if total.kind != kind {
+            if total.count > 0 || plus(0, Term(id)).is_none() {
+                return row;
+            }
+            total.kind = kind;
+        }
+        let Some(sum) = plus(total.sum, Term(id)) else { return row };
+        (total.sum, total.count) = (sum, total.count + 1);
+    }
+    ids.len()
+}
+
 impl Fold for Sum {
     type State = Total;
 
     fn add(&self, states: &mut [Total], panes: &[u32], arguments: &[ArrayRef]) {
-        for (&pane, &id) in panes.iter().zip(&column::terms(&arguments[0])) {
-            let total = &mut states[pane as usize];
-            let (term, kind) = (Term(id), total.kind);
-            let sum = match kind {
-                Kind::Integer => term.as_integer().map(|value| total.sum + i128::from(value)),
-                Kind::Decimal => term.as_decimal().and_then(|value| total.sum.checked_add(value)),
-                Kind::Double => term.as_double().map(|value| add(kind, total.sum, pack(value, 0.0)).1),
-                Kind::Float | Kind::Error => None,
+        let (ids, mut row) = (column::terms(&arguments[0]), 0);
+        while let Some(&id) = ids.get(row) {
+            let (rest, term) = ((&panes[row..], &ids[row..]), Term(id));
+            let added = if term.as_integer().is_some() {
+                add_alike(states, rest, Kind::Integer, |sum, term| Some(sum + i128::from(term.as_integer()?)))
+            } else if term.as_decimal().is_some() {
+                add_alike(states, rest, Kind::Decimal, |sum, term| sum.checked_add(term.as_decimal()?))
+            } else {
+                add_alike(states, rest, Kind::Double, |sum, term| {
+                    Some(add(Kind::Double, sum, pack(term.as_double()?, 0.0)).1)
+                })
             };
-            match sum {
-                Some(sum) => (total.sum, total.count) = (sum, total.count + 1),
-                None => *total = total.plus(Total::of(self.lexicon.number(term))),
+            if added == 0 {
+                let total = &mut states[panes[row] as usize];
+                *total = total.plus(Total::of(self.lexicon.number(term)));
             }
+            row += added.max(1);
         }
     }
 

@@ -1,0 +1,60 @@
+//! A counting sort of rows by the numbers of their keys.
+
+/// Row numbers, grouped by key.
+pub(crate) struct Groups {
+    /// Where each key's rows begin in `rows`, and where the last key's end.
+    starts: Vec<u32>,
+    rows: Vec<u32>,
+}
+
+impl Groups {
+    /// Groups `(row, key)` pairs by key, and puts each group in the order of `rank`, which is cheapest when the
+    /// rows already come that way.
+    pub(crate) fn new<R: Ord>(
+        pairs: impl Iterator<Item = (u32, u32)> + Clone,
+        keys: usize,
+        rank: impl Fn(u32) -> R,
+    ) -> Self {
+        let mut starts = vec![0_u32; keys + 2];
+        pairs.clone().for_each(|(_, key)| starts[key as usize + 2] += 1);
+        for key in 2..starts.len() {
+            starts[key] += starts[key - 1];
+        }
+        let mut rows = vec![0; starts[keys + 1] as usize];
+        pairs.for_each(|(row, key)| {
+            let next = &mut starts[key as usize + 1];
+            rows[*next as usize] = row;
+            *next += 1;
+        });
+        starts.pop();
+        for bounds in starts.windows(2) {
+            rows[bounds[0] as usize..bounds[1] as usize].sort_by_key(|&row| rank(row));
+        }
+        Self { starts, rows }
+    }
+
+    /// Where the rows of `key` lie in [`Self::rows`].
+    #[inline]
+    pub(crate) fn range(&self, key: u32) -> std::ops::Range<usize> {
+        self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize
+    }
+
+    /// The rows of one key.
+    pub(crate) fn of(&self, key: u32) -> &[u32] {
+        &self.rows[self.range(key)]
+    }
+
+    /// All rows, key by key.
+    pub(crate) fn rows(&self) -> &[u32] {
+        &self.rows
+    }
+
+    pub(crate) fn into_rows(self) -> Vec<u32> {
+        self.rows
+    }
+}
+
+/// The `(row, key)` pairs of a list of keys.
+pub(crate) fn pairs(keys: &[u32]) -> impl Iterator<Item = (u32, u32)> + Clone {
+    keys.iter().enumerate().map(|(row, &key)| (row as u32, key))
+}
