@@ -199,7 +199,7 @@ class Benchmark:
             query = self.query(
                 "-e", MEAN.format(window=f"STREAM <traffic> [RANGE {panes * 4000} STEP 4000]"), "--data", store
             )
-            (timing,) = race(min(self.runs, 3), query)
+            (timing,) = race(self.runs, query)
             end = START_MS + self.events // 8000 * 4000
             self.peer(f"""SELECT sensor, avg(value) AS mean FROM ({self.readings(self.events)})
                           WHERE time >= {end - panes * 4000} AND time < {end} GROUP BY sensor""")()
