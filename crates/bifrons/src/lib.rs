@@ -58,6 +58,6 @@ pub use {arrow, oxrdf};
 
 pub use crate::binding::short_name;
 pub use crate::error::{Error, Result};
-pub use crate::load::{LoadOptions, Loaded, Repeats, Source};
+pub use crate::load::{LoadOptions, Loaded, RESERVED_PREFIX, Repeats, Source};
 pub use crate::query::{Bounds, Query, Rows};
 pub use crate::store::{Store, check_syntax};

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::store::Store;
 
 /// Begins the names of the streams that Bifrons keeps for itself.
-pub(crate) const RESERVED_PREFIX: &str = "bifrons:";
+pub const RESERVED_PREFIX: &str = "bifrons:";
 
 /// Something to load: plain, gzip or zstd.
 pub struct Source<'a> {

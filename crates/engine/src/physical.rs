@@ -85,7 +85,7 @@ impl Planner {
             Step::Scan(scan) => {
                 place.run(ScanOperator { scan: scan.clone(), source: language.source(&scan.source)? })
             }
-            Step::Table(description) => place.run(Table::new(language, description)?),
+            Step::Table(description) => place.run(Table(language.table(description)?)),
             Step::Clock => place.run(Clock),
             Step::Distinct => place.run(Distinct),
             Step::Aggregate { keys, calls } => place.run(Aggregate {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use bifrons::RESERVED_PREFIX;
 use bifrons::input::time_predicate;
 use bifrons::live::Live;
 use parking_lot::Mutex;
@@ -15,7 +16,7 @@ use super::memory::Memory;
 use super::publisher::Publisher;
 use super::route::Route;
 use super::subscriptions::Plan;
-use super::{RESERVED_PREFIX, session, topic};
+use super::{session, topic};
 use crate::connectors::Context;
 use crate::error::{Result, invalid};
 use crate::inbox::Decoding;

@@ -37,8 +37,6 @@ use crate::status::{SinkStatus, SourceStatus};
 
 /// The name of the broker for stream IRIs that name none.
 pub(crate) const DEFAULT_BROKER: &str = "default";
-/// Begins the names of the streams to which only Bifrons itself appends.
-const RESERVED_PREFIX: &str = "bifrons:";
 
 /// The brokers that the operator has named.
 pub(crate) struct Mqtt {
@@ -85,7 +83,7 @@ impl Mqtt {
     /// The broker and the filter to which a live input must subscribe, if there is one beyond the declared sources.
     fn resolve<'a>(&self, input: &'a QueryInput) -> Result<Option<(&Broker, &'a str)>> {
         let QueryInput { iri, stream, .. } = input;
-        if stream.starts_with(RESERVED_PREFIX) {
+        if stream.starts_with(bifrons::RESERVED_PREFIX) {
             return Ok(None);
         }
         if !iri.starts_with("mqtt://") && !iri.starts_with("mqtts://") {

@@ -8,16 +8,9 @@ use crate::Result;
 use crate::columns::SpanColumns;
 use crate::exec::{Blocking, Held, Run};
 use crate::instants::Span;
-use crate::language::Language;
 
 /// Rows that are written out in the query.
 pub(crate) struct Table(pub(crate) RecordBatch);
-
-impl Table {
-    pub(crate) fn new(language: &dyn Language, description: &str) -> Result<Self> {
-        language.table(description).map(Self)
-    }
-}
 
 impl Blocking for Table {
     async fn compute(&self, run: &Run) -> Result<Arc<Held>> {

@@ -35,11 +35,7 @@ impl<'a> Lowering<'a> {
         let solutions = if is_variable(start) {
             self.pairs(path, forward, &from, &to, context)?
         } else {
-            let graphs = if context.graph_variable.is_some() {
-                self.existing_graphs(context)?
-            } else {
-                Solutions::unit()?
-            };
+            let graphs = self.row_per_graph(context)?;
             let starts = self.extend(graphs, &from, &as_expression(start))?;
             self.walk_from(starts, &from, path, forward, &to, context)?
         };
@@ -72,11 +68,7 @@ impl<'a> Lowering<'a> {
         let mut starts = part.clone().select(&[(from.clone(), start.clone())])?.distinct()?;
         // A path of no length leads from a variable only to a node of the graph, unless EXISTS has put a term there.
         if context.substituted.iter().any(|(variable, _, certain)| variable == start && *certain) {
-            let graphs = if context.graph_variable.is_some() {
-                self.existing_graphs(context)?
-            } else {
-                Solutions::unit()?
-            };
+            let graphs = self.row_per_graph(context)?;
             starts = self.join_all(starts, graphs)?;
         } else if may_be_empty(path) || context.graph_variable.is_some() {
             let nodes = self.nodes(&from, context)?;
@@ -234,6 +226,11 @@ impl<'a> Lowering<'a> {
         walks.map(|relation| {
             relation.closure(edges.relation, &name(node), &name(&next), names(&context.graph_variable))
         })
+    }
+
+    /// What a walk from a given term starts with: a row for each graph under `GRAPH ?g`, and otherwise one.
+    fn row_per_graph(&mut self, context: &Context<'a>) -> Result<Solutions> {
+        if context.graph_variable.is_some() { self.existing_graphs(context) } else { Solutions::unit() }
     }
 
     /// The subjects and objects of the graph.
