@@ -6,11 +6,11 @@ use spargebra::algebra::GraphPattern;
 use spargebra::term::{TermPattern, Variable};
 
 use crate::clauses::{Clauses, DEFINE_SHAPE};
-use crate::error::Result;
 use crate::query::{Extent, Mode};
 use crate::rewrite::{Outline, Scope, Template};
 use crate::token::{Kind, Token};
 use crate::walk::children;
+use bifrons_diagnostic::Result;
 
 /// The variables that Janus takes for the anchor, best first.
 const ANCHORS: [&str; 4] = ["sensor", "subject", "entity", "s"];

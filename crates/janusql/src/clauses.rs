@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use spargebra::term::NamedNode;
 
-use crate::error::{QueryError, Quoted, Result, nearest};
 use crate::extent::{self, EXTENT_HELP};
 use crate::limits::WINDOWS_MAX;
 use crate::names::FORMS;
 use crate::query::{Extent, Mode, Operator, Window};
 use crate::token::{Kind, Token};
+use bifrons_diagnostic::{QueryError, Quoted, Result, nearest};
 
 const OPERATORS: [(&str, Operator); 3] =
     [("RSTREAM", Operator::Rstream), ("ISTREAM", Operator::Istream), ("DSTREAM", Operator::Dstream)];

@@ -3,9 +3,9 @@
 use oxiri::Iri;
 use spargebra::SparqlParser;
 
-use crate::error::{QueryError, Quoted, Result};
 use crate::rewrite::{Piece, Place};
 use crate::token::Kind;
+use bifrons_diagnostic::{QueryError, Quoted, Result};
 
 /// `spargebra` reports a failed keyword at its would-be end. With more than a keyword's length of
 /// spaces after each piece, that is still on the piece's own line.

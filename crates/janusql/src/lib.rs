@@ -27,7 +27,6 @@
 
 mod baseline;
 mod clauses;
-mod error;
 mod extent;
 mod grammar;
 pub mod limits;
@@ -46,7 +45,6 @@ use std::thread;
 use spargebra::algebra::GraphPattern;
 
 use crate::clauses::Clauses;
-pub use crate::error::QueryError;
 use crate::limits::QUERY_BYTES_MAX;
 use crate::names::Names;
 pub use crate::query::{Baseline, Extent, Mode, Operator, Query, Window};
@@ -55,6 +53,7 @@ use crate::rewrite::{Rewriter, Scope};
 pub use crate::time::{TimeError, format_duration, parse_duration, parse_instant};
 use crate::token::Token;
 pub use crate::vocabulary::{BASELINE_NAMESPACE, FUNCTION_NAMESPACE, quantile_of};
+pub use bifrons_diagnostic::QueryError;
 
 /// Unoptimised, `spargebra` needs more stack for a query at the limits than a thread has by default.
 /// Only the pages that it touches cost memory.

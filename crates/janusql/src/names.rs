@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use oxiri::{Iri, IriRef};
 
-use crate::error::{QueryError, Quoted, Result, nearest};
 use crate::limits::{EXPANDED_BYTES_MAX, IRI_BYTES_MAX, VARIABLES_MAX};
 use crate::token::{Kind, Token};
 use crate::vocabulary::{BASELINE_NAMESPACE, FUNCTION_NAMESPACE, STAND_IN, check_word};
+use bifrons_diagnostic::{QueryError, Quoted, Result, nearest};
 
 /// The keywords that start a query proper.
 pub(crate) const FORMS: [&str; 4] = ["SELECT", "CONSTRUCT", "ASK", "DESCRIBE"];

@@ -8,13 +8,13 @@ use spargebra::algebra::{
 };
 use spargebra::term::{NamedNode, NamedNodePattern, Variable};
 
-use crate::error::{QueryError, Result};
 use crate::limits::{DEPTH_MAX, PARTS_MAX};
 use crate::paths::as_triples;
 use crate::query::Window;
 use crate::rewrite::too_many_parts;
 use crate::vocabulary::STAND_IN;
 use crate::walk::{children, operands};
+use bifrons_diagnostic::{QueryError, Result};
 
 /// A chain of `||`, `&&` or `UNION` keeps its shape up to this length.
 const CHAIN_MAX: usize = 8;

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use crate::error::{QueryError, Quoted, Result};
 use crate::limits::NESTING_MAX;
+use bifrons_diagnostic::{QueryError, Quoted, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {

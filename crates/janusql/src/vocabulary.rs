@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use spargebra::term::NamedNode;
 
-use crate::error::{QueryError, Quoted, nearest};
 use crate::token::{Kind, Token};
+use bifrons_diagnostic::{QueryError, Quoted, nearest};
 
 /// The namespace of the extension functions, `fn:` by custom.
 pub const FUNCTION_NAMESPACE: &str = "https://janus.rs/fn#";

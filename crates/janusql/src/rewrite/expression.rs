@@ -5,9 +5,9 @@
 //! IRI in parentheses once, and so they all become such calls.
 
 use super::{Place, Rewriter, Scope, is_signed};
-use crate::error::Result;
 use crate::token::{Kind, Token};
 use crate::vocabulary::{STAND_IN, arity, check_extension, extension_name, is_aggregate};
+use bifrons_diagnostic::Result;
 
 /// What an expression may use.
 #[derive(Clone, Copy)]

@@ -19,9 +19,9 @@ use oxiri::Iri;
 
 pub(crate) use self::select::Outline;
 use crate::clauses::Clauses;
-use crate::error::{QueryError, Result};
 use crate::limits::PARTS_MAX;
 use crate::token::{Kind, Token};
+use bifrons_diagnostic::{QueryError, Result};
 
 /// The part of a query that a piece belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

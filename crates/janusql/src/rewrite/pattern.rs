@@ -3,11 +3,11 @@
 use super::expression::Context;
 use super::{Place, Rewriter, Scope, Template, alias, is_signed};
 use crate::clauses::WINDOW_SHAPE;
-use crate::error::{QueryError, Result};
 use crate::limits::DEPTH_MAX;
 use crate::names::unclosed_iri;
 use crate::token::{Kind, Token};
 use crate::vocabulary::STAND_IN;
+use bifrons_diagnostic::{QueryError, Result};
 
 impl<'a> Rewriter<'a> {
     /// Writes `{…}`, a group or a subquery.

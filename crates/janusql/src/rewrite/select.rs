@@ -3,9 +3,9 @@
 use super::expression::Context;
 use super::pattern::already_bound;
 use super::{Place, Rewriter, Scope, alias};
-use crate::error::{QueryError, Result};
 use crate::token::{Kind, Token};
 use crate::vocabulary::is_aggregate;
+use bifrons_diagnostic::{QueryError, Result};
 
 const MODIFIERS: [&str; 6] = ["GROUP", "HAVING", "ORDER", "LIMIT", "OFFSET", "VALUES"];
 

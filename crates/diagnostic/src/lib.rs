@@ -1,11 +1,12 @@
-//! The one error of this crate: a mistake in the query's text, which its author must mend.
+//! A mistake in the text of a query, in any language, which its author must mend.
 
 use std::fmt::{self, Display};
 use std::ops::Range;
 
 use miette::{Diagnostic, LabeledSpan, SourceCode};
 
-pub(crate) type Result<T, E = QueryError> = std::result::Result<T, E>;
+/// The result of reading a query.
+pub type Result<T, E = QueryError> = std::result::Result<T, E>;
 
 /// What is wrong with a query, where, and how to mend it.
 ///
@@ -25,15 +26,20 @@ impl QueryError {
         Self { help, ..Self::new(&span, message) }.in_text(text)
     }
 
-    pub(crate) fn new(span: &Range<usize>, message: impl Into<String>) -> Self {
+    /// An error about the bytes `span` of a text that [`in_text`](Self::in_text) will give.
+    pub fn new(span: &Range<usize>, message: impl Into<String>) -> Self {
         Self { text: String::new(), span: span.clone(), message: message.into(), help: None }
     }
 
-    pub(crate) fn with_help(self, help: impl Into<String>) -> Self {
+    /// The same with a suggested fix.
+    #[must_use]
+    pub fn with_help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
 
-    pub(crate) fn in_text(self, text: &str) -> Self {
+    /// The same with the text that it is about.
+    #[must_use]
+    pub fn in_text(self, text: &str) -> Self {
         let end = text.floor_char_boundary(self.span.end);
         let start = text.floor_char_boundary(self.span.start.min(end));
         Self { text: text.to_owned(), span: start..end, ..self }
@@ -72,7 +78,7 @@ impl Diagnostic for QueryError {
 }
 
 /// A piece of the user's text in a message: in backquotes, and cut short if it is long.
-pub(crate) struct Quoted<'a>(pub &'a str);
+pub struct Quoted<'a>(pub &'a str);
 
 impl Display for Quoted<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -83,7 +89,7 @@ impl Display for Quoted<'_> {
 }
 
 /// The candidate that `word` is most likely a misspelling of, if any is close.
-pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let edits_max = (word.len() / 3).clamp(1, 3);
     candidates
