@@ -28,6 +28,10 @@ pub enum Kind {
     Graph,
     /// The results of a continuous query, in which a revision replaces an instant's rows.
     Results,
+    /// Table rows.
+    Table,
+    /// Samples of metrics.
+    Metrics,
 }
 
 /// The shape of a stream, fixed when it is created.
