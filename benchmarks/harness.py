@@ -1,17 +1,23 @@
-"""What the benchmarks share: running a program, timing rivals in turns, and the table of figures."""
+"""What the benchmarks share: running a program, timing rivals in turns, and the table of figures.
+
+A script prints its table for people. It also hands each figure to `record`, and each missing peer to `absent`, which
+append JSON Lines to the file $BIFRONS_FIGURES. That is how `bifrons-bench suite` gathers them.
+"""
 
 import argparse
+import json
 import os
 import platform
 import shutil
 import socket
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,6 +33,15 @@ class Timing:
     low: float
     high: float
 
+    @staticmethod
+    def of(runs: Iterable[float]) -> "Timing":
+        ordered = sorted(runs)
+        return Timing(statistics.median(ordered), ordered[0], ordered[-1])
+
+    def rate(self, count: float) -> "Timing":
+        """How many a second, if each run did `count`."""
+        return Timing(count / self.median, count / self.high, count / self.low)
+
     def __str__(self) -> str:
         scale, unit = (1000, "ms") if self.median < 1 else (1, "s")
         return f"{self.median * scale:.3g} {unit} ({self.low * scale:.3g} to {self.high * scale:.3g})"
@@ -39,7 +54,17 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     flags.add_argument("--bifrons", type=Path, default=target / "release/bifrons", help="the binary")
     flags.add_argument("--work", type=Path, default=ROOT / "data", help="keeps generated data between runs")
     flags.add_argument("--runs", type=int, default=7, help="timed runs of each side")
+    flags.add_argument("--short", action="store_true", help="one run on little data, which tests the answers")
     return flags
+
+
+def parse(flags: argparse.ArgumentParser, **short: object) -> argparse.Namespace:
+    """Reads the command line and makes the work folder. Under --short, the defaults are those of `short`."""
+    if flags.parse_args().short:
+        flags.set_defaults(**{"runs": 1, **short})
+    options = flags.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    return options
 
 
 def run(*command: str | Path, output: Path | None = None) -> float:
@@ -76,7 +101,7 @@ def clocked(work: Callable[[], object]) -> Callable[[], float]:
 def race(runs: int, *rivals: Callable[[], float]) -> list[Timing]:
     """Times rivals in turns, after one turn to warm up, so that a busy moment hits all alike."""
     turns = [[rival() for rival in rivals] for _ in range(runs + 1)][1:]
-    return [Timing(statistics.median(times), min(times), max(times)) for times in zip(*turns, strict=True)]
+    return [Timing.of(times) for times in zip(*turns, strict=True)]
 
 
 def made(path: Path, make: Callable[[Path], object]) -> Path:
@@ -127,8 +152,30 @@ def require(agree: bool, what: str) -> None:
         raise SystemExit(f"The answers differ: {what}")
 
 
+def tell_suite(**fields: object) -> None:
+    with open(os.environ.get("BIFRONS_FIGURES", os.devnull), "a") as figures:
+        print(json.dumps(fields), file=figures)
+
+
+def record(case: str, sides: Mapping[str, Timing | float], unit: str = "s") -> None:
+    """Reports what each system measured in a case: "Bifrons", and its peers by name, without their versions.
+
+    A later run finds the figure by these names. More is better if the unit ends in `/s` or is `x`, and else less.
+    """
+    for system, value in sides.items():
+        spread = value if isinstance(value, Timing) else Timing.of([value])
+        tell_suite(kind="figure", case=case, system=system, unit=unit, **asdict(spread))
+
+
+def absent(name: str, remedy: str) -> None:
+    """Names a peer or a data set that is missing, and how to get it. The script goes on without it."""
+    print(f"{name} is absent: {remedy}", file=sys.stderr)
+    tell_suite(kind="absent", name=name, remedy=remedy)
+
+
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]], versions: str) -> None:
     """Prints the machine, then Markdown rows as they come."""
+    tell_suite(kind="versions", text=versions)
     cpus = Path("/proc/cpuinfo")
     lines = cpus.read_text().splitlines() if cpus.exists() else []
     model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
