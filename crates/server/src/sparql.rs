@@ -73,5 +73,6 @@ fn offered(shape: Shape) -> &'static [OutputFormat] {
             &[SparqlJson, SparqlXml, SparqlCsv, SparqlTsv, JsonLines, Parquet]
         }
         Shape::Triples => &[Turtle, NTriples, RdfXml, JsonLd, EventLines],
+        Shape::Rows => &[JsonLines, OutputFormat::Csv, Parquet],
     }
 }
