@@ -115,6 +115,14 @@ impl SpanColumns {
         Self { since: Vec::with_capacity(rows), until: Vec::with_capacity(rows) }
     }
 
+    pub(crate) fn from_ends(since: Vec<i64>, until: Vec<i64>) -> Self {
+        Self { since, until }
+    }
+
+    pub(crate) fn starts(&self) -> &[i64] {
+        &self.since
+    }
+
     pub(crate) fn repeat(span: Span, rows: usize) -> Self {
         Self { since: vec![span.since; rows], until: vec![span.until; rows] }
     }

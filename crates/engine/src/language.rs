@@ -9,6 +9,7 @@ use datafusion::logical_expr::ScalarUDF;
 use crate::Result;
 use crate::panes::AggregateFunction;
 use crate::part::Source;
+use crate::runs::RunSource;
 
 /// Turns the descriptions in a plan into code.
 ///
@@ -17,6 +18,11 @@ use crate::part::Source;
 pub trait Language: Debug + Send + Sync {
     /// The reader that a [`Scan`](crate::Scan) describes.
     fn source(&self, description: &str) -> Result<Arc<dyn Source>>;
+
+    /// The reader that takes the place of [`source`](Self::source), if the scan's events come in runs.
+    fn runs(&self, _description: &str) -> Result<Option<Arc<dyn RunSource>>> {
+        Ok(None)
+    }
 
     /// The rows of a table that is written out in the query.
     fn table(&self, description: &str) -> Result<RecordBatch>;

@@ -26,6 +26,7 @@ use crate::operators::keep::Kept;
 use crate::operators::leaves::{Clock, Table};
 use crate::operators::limit::LimitOperator;
 use crate::operators::retime::{Changes, Trail};
+use crate::operators::rolling::Rolling;
 use crate::operators::scan::ScanOperator;
 use crate::operators::standing::Standing;
 use crate::plan::Plan;
@@ -81,6 +82,9 @@ impl Planner {
         let language = self.language.as_ref();
         let place = Place { node, inputs, partitions: self.partitions(node, inputs) };
         let input = |index: usize| node.inputs[index].schema().as_arrow();
+        if let Some(rolling) = Rolling::of(node, language)? {
+            return Ok(place.run(rolling));
+        }
         Ok(match &node.step {
             Step::Scan(scan) => {
                 place.run(ScanOperator { scan: scan.clone(), source: language.source(&scan.source)? })

@@ -30,7 +30,7 @@ impl Blocking for Aggregate {
             return run.hold(rows);
         }
         let mut filled = self.recipe.fill(run, run.scope.span()).await?;
-        run.hold(filled.panes.finish(run.scope.span(), &run.schema)?)
+        run.hold(filled.panes.finish(&run.scope.instants, &run.schema)?)
     }
 }
 

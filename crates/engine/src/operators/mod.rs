@@ -10,6 +10,7 @@ pub(crate) mod keep;
 pub(crate) mod leaves;
 pub(crate) mod limit;
 pub(crate) mod retime;
+pub(crate) mod rolling;
 pub(crate) mod scan;
 pub(crate) mod standing;
 

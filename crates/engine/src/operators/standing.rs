@@ -91,7 +91,7 @@ impl Standing {
                 joined: Stamp::new(&self.joined, &scope.streams),
             },
         };
-        let rows = kept.filled.panes.finish(scope.span(), &run.schema)?;
+        let rows = kept.filled.panes.finish(&scope.instants, &run.schema)?;
         self.expire(&mut kept, scope.span())?;
         *slot = Some(kept);
         Ok(Some(rows))

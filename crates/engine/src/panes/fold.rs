@@ -8,10 +8,13 @@ use arrow::array::{ArrayRef, BinaryArray};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Sweep;
+use super::{Frames, Sweep};
 use crate::{Error, Result};
 
 /// An aggregate whose states can be merged in any order and grouping.
+///
+/// One that is only given [runs](crate::RunSource) can rely on more: rows are added in the order of their times,
+/// and two states that are merged are neighbours in time, though either may be the earlier.
 pub trait Fold: Debug + Send + Sync + 'static {
     /// The partial aggregate of a pane. Its default stands for no rows.
     type State: Clone + Default + Serialize + DeserializeOwned + Send + Sync;
@@ -27,17 +30,41 @@ pub trait Fold: Debug + Send + Sync + 'static {
 
     /// The aggregate of each stretch of `sweep`.
     fn finish(&self, states: &[Self::State], sweep: &Sweep) -> ArrayRef;
+
+    /// Whether the result also depends on the instant, so that no stretch may have more than one.
+    fn reads_instant(&self) -> bool {
+        false
+    }
+
+    /// The aggregate of each frame of `arguments`. A fold that can tell it without panes should do so.
+    fn of_frames(&self, frames: &Frames, arguments: &[ArrayRef]) -> ArrayRef {
+        frames.fold(self, arguments)
+    }
 }
 
 /// A [`Fold`] with any type of state.
 pub trait AggregateFunction: Debug + Send + Sync {
     /// An empty column of states.
     fn states(self: Arc<Self>) -> Box<dyn States>;
+
+    /// [`Fold::reads_instant`].
+    fn needs_each_instant(&self) -> bool;
+
+    /// [`Fold::of_frames`].
+    fn frame_results(&self, frames: &Frames, arguments: &[ArrayRef]) -> ArrayRef;
 }
 
 impl<F: Fold> AggregateFunction for F {
     fn states(self: Arc<Self>) -> Box<dyn States> {
         Box::new(Column { fold: self, states: Vec::new(), rows: 0 })
+    }
+
+    fn needs_each_instant(&self) -> bool {
+        self.reads_instant()
+    }
+
+    fn frame_results(&self, frames: &Frames, arguments: &[ArrayRef]) -> ArrayRef {
+        self.of_frames(frames, arguments)
     }
 }
 

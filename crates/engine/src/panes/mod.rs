@@ -6,6 +6,7 @@
 //! leaves no trace once it is out of the window.
 
 mod fold;
+mod frames;
 mod sweep;
 
 use std::sync::Arc;
@@ -16,10 +17,12 @@ use hashbrown::HashMap;
 
 use self::fold::States;
 pub use self::fold::{AggregateFunction, Fold};
+pub use self::frames::Frames;
+use self::sweep::Cuts;
 pub use self::sweep::Sweep;
 use crate::Result;
 use crate::columns::{SpanColumns, Spans, gather, schema_of};
-use crate::instants::Span;
+use crate::instants::{Instants, Span};
 use crate::keys::Keys;
 
 /// What a key has as its newest pane before it has any.
@@ -142,13 +145,15 @@ impl Panes {
         Ok(())
     }
 
-    /// The aggregates over `within`: for each key, a row for each stretch in which its panes stay the same.
-    pub fn finish(&mut self, within: Span, schema: &SchemaRef) -> Result<RecordBatch> {
-        let (sweep, stretches) = if self.keys.fields().is_empty() {
-            Sweep::with_gaps(&self.owners, &self.spans, within)
-        } else {
-            Sweep::new(&self.owners, self.keys.len(), &self.spans, within)
+    /// The aggregates at `instants`: for each key, a row for each stretch in which they stay the same.
+    pub fn finish(&mut self, instants: &Instants, schema: &SchemaRef) -> Result<RecordBatch> {
+        let cuts = Cuts {
+            within: instants.span(),
+            gaps: self.keys.fields().is_empty(),
+            instants: self.functions.iter().any(|function| function.needs_each_instant()).then_some(instants),
         };
+        let keys = if cuts.gaps { 1 } else { self.keys.len() };
+        let (sweep, stretches) = Sweep::cut(&self.owners, keys, &self.spans, cuts);
         let mut columns = gather(&self.keys.columns()?, &stretches.keys.into())?;
         columns.extend(self.states.iter().map(|states| states.finish(&sweep)));
         stretches.spans.with_values(schema, columns)
@@ -166,9 +171,18 @@ impl Panes {
         let mut numbers = self.keys.intern(keys, spans.len())?;
         self.only_span = None;
         self.newest.resize(self.keys.len(), NO_PANE);
+        let mut pane = 0;
         for (number, span) in numbers.iter_mut().zip(spans) {
-            let (newest, pane) = self.newest[*number as usize];
-            *number = if span == newest && pane != NO_PANE.1 { pane } else { self.open(*number, span) };
+            let (newest, next) = (self.newest[*number as usize], pane as usize + 1);
+            pane = if span == newest.0 && newest.1 != NO_PANE.1 {
+                newest.1
+            } else if self.spans.get(next) == Some(&span) && self.owners[next] == *number {
+                // Where one member of a group after another goes through time, the panes recur in order.
+                pane + 1
+            } else {
+                self.open(*number, span)
+            };
+            *number = pane;
         }
         self.states.iter_mut().for_each(|states| states.grow(self.spans.len()));
         Ok(numbers)

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::Fold;
 use crate::columns::SpanColumns;
 use crate::groups::{Groups, pairs};
-use crate::instants::Span;
+use crate::instants::{Instants, Span};
 
 /// Which panes make up each stretch. Stretches are numbered key by key, in time order.
 pub struct Sweep {
@@ -17,6 +17,17 @@ pub struct Sweep {
     stretches: usize,
     /// Whether panes leave in the order in which they enter, as those of plain events do.
     first_in_first_out: bool,
+    instants: Vec<i64>,
+}
+
+/// Where a key's time is cut, besides the ends of its panes.
+#[derive(Clone, Copy)]
+pub(super) struct Cuts<'a> {
+    pub(crate) within: Span,
+    /// Whether the stretches without a pane count.
+    pub(crate) gaps: bool,
+    /// Present if each of them needs a stretch of its own.
+    pub(crate) instants: Option<&'a Instants>,
 }
 
 /// The key and span of each stretch.
@@ -29,16 +40,11 @@ pub(crate) struct Stretches {
 impl Sweep {
     /// The stretches of `within` in which a key has any pane.
     pub(crate) fn new(owners: &[u32], keys: usize, spans: &[Span], within: Span) -> (Self, Stretches) {
-        Self::cut(owners, keys, spans, within, false)
+        Self::cut(owners, keys, spans, Cuts { within, gaps: false, instants: None })
     }
 
-    /// The stretches of a single key, with those in which it has no pane.
-    pub(crate) fn with_gaps(owners: &[u32], spans: &[Span], within: Span) -> (Self, Stretches) {
-        Self::cut(owners, 1, spans, within, true)
-    }
-
-    fn cut(owners: &[u32], keys: usize, spans: &[Span], within: Span, gaps: bool) -> (Self, Stretches) {
-        let span = |pane: u32| spans[pane as usize].intersect(within);
+    pub(super) fn cut(owners: &[u32], keys: usize, spans: &[Span], cuts: Cuts) -> (Self, Stretches) {
+        let span = |pane: u32| spans[pane as usize].intersect(cuts.within);
         let groups = Groups::new(pairs(owners).filter(|&(pane, _)| !span(pane).is_empty()), keys, |_| ());
         let ranges: Vec<_> = (0..keys as u32).map(|key| groups.range(key)).collect();
         let mut panes = groups.into_rows();
@@ -47,21 +53,30 @@ impl Sweep {
             keys: Vec::with_capacity(panes.len()),
             spans: SpanColumns::with_capacity(panes.len()),
         };
-        let mut cutter =
-            Cutter { within, gaps, spans: Vec::new(), ends: Vec::new(), first_in_first_out: true };
+        let mut cutter = Cutter { cuts, spans: Vec::new(), ends: Vec::new(), first_in_first_out: true };
         for (key, range) in (0..).zip(ranges) {
             cutter.load(&mut panes[range.clone()], span);
             cutter.cut(&mut covers[range], &mut out.spans);
             out.keys.resize(out.spans.len(), key);
         }
-        let sweep =
-            Self { panes, covers, stretches: out.keys.len(), first_in_first_out: cutter.first_in_first_out };
-        (sweep, out)
+        let instants = if cuts.instants.is_some() { out.spans.starts().to_vec() } else { Vec::new() };
+        let (stretches, first_in_first_out) = (out.keys.len(), cutter.first_in_first_out);
+        (Self { panes, covers, stretches, first_in_first_out, instants }, out)
+    }
+
+    /// The sweep of panes that leave in the order in which they enter, over stretches that begin at `instants`.
+    pub(crate) fn in_order(panes: Vec<u32>, covers: Vec<Range<u32>>, instants: Vec<i64>) -> Self {
+        Self { panes, covers, stretches: instants.len(), first_in_first_out: true, instants }
     }
 
     /// The number of stretches.
     pub fn stretches(&self) -> usize {
         self.stretches
+    }
+
+    /// The instant of each stretch, for a fold that [reads it](Fold::reads_instant).
+    pub fn instants(&self) -> &[i64] {
+        &self.instants
     }
 
     /// Merges the states of each stretch's panes, and maps the outcome.
@@ -202,9 +217,8 @@ impl Sweep {
 }
 
 /// Cuts the time of one key after another.
-struct Cutter {
-    within: Span,
-    gaps: bool,
+struct Cutter<'a> {
+    cuts: Cuts<'a>,
     /// The spans of the key's panes, sorted.
     spans: Vec<Span>,
     /// When each of them ends, with its index, sorted.
@@ -212,7 +226,7 @@ struct Cutter {
     first_in_first_out: bool,
 }
 
-impl Cutter {
+impl Cutter<'_> {
     fn load(&mut self, panes: &mut [u32], span: impl Fn(u32) -> Span) {
         self.spans.clear();
         self.spans.extend(panes.iter().map(|&pane| span(pane)));
@@ -229,16 +243,18 @@ impl Cutter {
     }
 
     fn cut(&self, covers: &mut [Range<u32>], stretches: &mut SpanColumns) {
-        let (mut entered, mut left, mut time) = (0, 0, self.within.since);
-        while time < self.within.until {
+        let Cuts { within, gaps, instants } = self.cuts;
+        let (mut entered, mut left, mut time) = (0, 0, within.since);
+        while time < within.until {
             let stretch = stretches.len() as u32;
             while self.spans.get(entered).is_some_and(|span| span.since == time) {
                 covers[entered].start = stretch;
                 entered += 1;
             }
-            let next_entry = self.spans.get(entered).map_or(self.within.until, |span| span.since);
-            let until = self.ends.get(left).map_or(next_entry, |end| end.0.min(next_entry));
-            if entered > left || self.gaps {
+            let next_entry = self.spans.get(entered).map_or(within.until, |span| span.since);
+            let mut until = self.ends.get(left).map_or(next_entry, |end| end.0.min(next_entry));
+            if entered > left || gaps {
+                until = instants.map_or(until, |instants| until.min(instants.next_point(time)));
                 stretches.push(Span::new(time, until));
             }
             while let Some(&(_, index)) = self.ends.get(left).filter(|end| end.0 == until) {
