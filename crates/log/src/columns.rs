@@ -14,6 +14,7 @@ use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, SchemaRef, Timesta
 use foldhash::{HashMap, HashMapExt};
 
 use crate::error::{Error, Result};
+use crate::widen;
 
 /// A column of dictionary-encoded strings.
 pub(crate) type Dictionary = DictionaryArray<Int32Type>;
@@ -63,11 +64,14 @@ pub(crate) fn trim(array: &ArrayRef) -> Result<ArrayRef> {
     }
 }
 
-/// Joins batches end to end. In the result, the entries of a dictionary are distinct and in use.
+/// Joins batches end to end, under a schema that is at least as wide as theirs.
+///
+/// In the result, the entries of a dictionary are distinct and in use.
 pub(crate) fn concat(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<RecordBatch> {
     if batches.is_empty() {
         return Ok(RecordBatch::new_empty(schema.clone()));
     }
+    let batches = batches.iter().map(|batch| widen::batch(batch, schema)).collect::<Result<Vec<_>>>()?;
     let column = |(index, field): (usize, &Arc<Field>)| {
         let arrays: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(index).as_ref()).collect();
         if is_dictionary(field.data_type()) { unite(&arrays) } else { Ok(arrow::compute::concat(&arrays)?) }

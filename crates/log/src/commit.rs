@@ -105,7 +105,7 @@ impl Commit {
         Self::default()
     }
 
-    /// Appends rows to a stream, creating it if need be. An empty batch only creates it.
+    /// Appends rows to a stream, creating it if need be. An empty batch only creates or widens it.
     pub fn append(self, stream: impl Into<String>, spec: StreamSpec, batch: RecordBatch) -> Self {
         self.with(Operation::Append { stream: stream.into(), spec, batch })
     }

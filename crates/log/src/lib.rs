@@ -50,6 +50,7 @@ mod snapshot;
 mod spec;
 mod stream;
 mod wal;
+mod widen;
 mod writer;
 
 pub use self::commit::{Appended, COMMIT_BYTES_MAX, Commit, RECORD_BYTES_MAX};
@@ -61,6 +62,6 @@ pub use self::ordered::{EMPTY, REVISION, Revision, SEQ};
 pub use self::part::{Part, PartFilter};
 pub use self::receipts::RECEIPTS_KEPT;
 pub use self::snapshot::Snapshot;
-pub use self::spec::{Kind, POSITION, StreamSpec, TIME};
+pub use self::spec::{Kind, POSITION, StreamSpec, TIME, is_storable};
 pub use self::stream::StreamView;
 pub use self::writer::{Pending, SyncHold};

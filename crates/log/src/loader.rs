@@ -72,7 +72,8 @@ impl Loader {
         }
     }
 
-    /// Adds rows, whose positions follow those pushed before. Blocks while all encoders are busy.
+    /// Adds rows, whose positions follow those pushed before, and whose schema may
+    /// [widen](StreamSpec::widen) that of the load. Blocks while all encoders are busy.
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         if self.status.is_ok() {
             self.status = self.add(&batch);
@@ -82,9 +83,11 @@ impl Loader {
 
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         let segment_rows = self.log.writer()?.options.segment_rows;
-        for slice in layout::slices(batch, PART_ROWS_MAX.min(segment_rows)) {
-            let slice =
-                self.shape.number(&self.shape.spec.conform(&slice, &self.stream)?, self.positions.end)?;
+        let mut spec = self.shape.spec.clone();
+        let batch = spec.conform(batch, &self.stream)?;
+        self.shape.change(spec);
+        for slice in layout::slices(&batch, PART_ROWS_MAX.min(segment_rows)) {
+            let slice = self.shape.number(&slice, self.positions.end)?;
             self.positions.end += slice.num_rows() as u64;
             if let Some(full) = self.run.push(slice, segment_rows) {
                 self.encode(full)?;

@@ -5,14 +5,16 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, downcast_integer_array};
-use arrow::datatypes::{ArrowNativeType, Int64Type};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, downcast_integer_array, new_null_array,
+};
+use arrow::datatypes::{ArrowNativeType, DataType, Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::columns;
 use crate::error::{Error, Result};
 use crate::segment::SegmentFile;
 use crate::spec::{POSITION, Shape, TIME};
+use crate::{columns, widen};
 
 /// Which parts a reader needs. A part that passes may also hold other rows, which the reader must skip.
 #[derive(Clone, Debug)]
@@ -78,7 +80,7 @@ impl Statistics {
             position_span: (first.cast_unsigned(), last.cast_unsigned()),
             is_sorted_by_time,
             cluster_span: cluster.and_then(|column| cluster_span(column)),
-            null_counts: batch.columns().iter().map(|column| column.null_count()).collect(),
+            null_counts: batch.columns().iter().map(|column| column.logical_null_count()).collect(),
             constants: batch.columns().iter().map(|column| constant(column)).collect(),
         })
     }
@@ -125,11 +127,16 @@ fn constant(column: &dyn Array) -> Option<i64> {
 
 /// Up to 131,072 rows of a stream, at least one, with statistics. It stays readable for as long as it lives.
 #[derive(Clone)]
-pub struct Part(Arc<Content>);
+pub struct Part {
+    content: Arc<Content>,
+    /// The shape in which it is read.
+    shape: Arc<Shape>,
+}
 
 struct Content {
     id: u64,
-    shape: Arc<Shape>,
+    /// The columns as they are stored, which may be narrower.
+    schema: SchemaRef,
     statistics: Statistics,
     source: Source,
 }
@@ -147,20 +154,27 @@ pub(crate) enum Source {
 }
 
 impl Part {
-    pub(crate) fn new(shape: &Arc<Shape>, statistics: Statistics, source: Source) -> Self {
+    pub(crate) fn new(shape: &Arc<Shape>, schema: SchemaRef, statistics: Statistics, source: Source) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self(Arc::new(Content { id, shape: shape.clone(), statistics, source }))
+        Self { content: Arc::new(Content { id, schema, statistics, source }), shape: shape.clone() }
     }
 
     pub(crate) fn in_memory(shape: &Arc<Shape>, batch: RecordBatch) -> Result<Self> {
         let arrays = batch.columns().iter().map(columns::trim).collect::<Result<_>>()?;
-        let batch = RecordBatch::try_new(shape.stored.clone(), arrays)?;
-        Ok(Self::new(shape, Statistics::of(&batch, shape)?, Source::Memory(batch)))
+        let batch = RecordBatch::try_new(batch.schema(), arrays)?;
+        Ok(Self::new(shape, batch.schema(), Statistics::of(&batch, shape)?, Source::Memory(batch)))
+    }
+
+    /// Has the part read in the present shape of its stream.
+    pub(crate) fn widen(&mut self, shape: &Arc<Shape>) {
+        if !Arc::ptr_eq(&self.shape, shape) {
+            self.shape = shape.clone();
+        }
     }
 
     pub(crate) fn statistics(&self) -> &Statistics {
-        &self.0.statistics
+        &self.content.statistics
     }
 
     /// A copy in memory, with `shift` added to every position.
@@ -169,77 +183,89 @@ impl Part {
         if let Some(positions) = arrays.last_mut() {
             *positions = shift_positions(positions, shift);
         }
-        Self::in_memory(&self.0.shape, RecordBatch::try_new(self.0.shape.stored.clone(), arrays)?)
+        Self::in_memory(&self.shape, RecordBatch::try_new(self.shape.stored.clone(), arrays)?)
     }
 
     /// A key for caches: in this process, no part with other content has the same id.
     pub fn id(&self) -> u64 {
-        self.0.id
+        const CONTENT_BITS: u32 = 40;
+        self.content.id ^ self.shape.version << CONTENT_BITS
     }
 
     /// The number of rows.
     pub fn rows(&self) -> usize {
-        self.0.statistics.rows
+        self.content.statistics.rows
     }
 
     /// The least and the greatest event time, in milliseconds.
     pub fn time_span(&self) -> (i64, i64) {
-        self.0.statistics.time_span
+        self.content.statistics.time_span
     }
 
     /// The least and the greatest position. Those between may be in other parts.
     pub fn position_span(&self) -> (u64, u64) {
-        self.0.statistics.position_span
+        self.content.statistics.position_span
     }
 
     /// Whether the times of the rows never fall.
     pub fn is_sorted_by_time(&self) -> bool {
-        self.0.statistics.is_sorted_by_time
+        self.content.statistics.is_sorted_by_time
     }
 
     /// The value of the cluster column, if all rows share it.
     pub fn cluster(&self) -> Option<&str> {
-        let (least, greatest) = self.0.statistics.cluster_span.as_ref()?;
+        let (least, greatest) = self.content.statistics.cluster_span.as_ref()?;
         (least == greatest).then_some(least)
     }
 
-    /// The number of nulls in a column; 0 if there is no such column.
+    /// The number of nulls in a column; 0 if the stream has no such column.
     pub fn null_count(&self, column: &str) -> usize {
-        self.index_of(column).and_then(|index| self.0.statistics.null_counts.get(index).copied()).unwrap_or(0)
+        match self.index_of(column) {
+            Some(index) => self.content.statistics.null_counts.get(index).copied().unwrap_or(0),
+            None => self.type_of(column).map_or(0, |_| self.rows()),
+        }
     }
 
     /// The value of an integer or time column, if all rows share it and none is null.
     pub fn constant_integer(&self, column: &str) -> Option<i64> {
-        *self.0.statistics.constants.get(self.index_of(column)?)?
+        let constant = self.content.statistics.constants.get(self.index_of(column)?)?;
+        constant.filter(|_| self.type_of(column) != Some(&DataType::Float64))
     }
 
-    /// Reads a whole column, or [`POSITION`]. A dictionary stays one, of at most about twice the rows.
+    /// Reads a whole column, or [`POSITION`], in the type that the stream has for it. A dictionary stays one, of
+    /// at most about twice the rows.
     pub fn read(&self, column: &str) -> Result<ArrayRef> {
         let unknown = || Error::Invalid(format!("the stream has no column {column:?}"));
-        let column_index = self.index_of(column).ok_or_else(unknown)?;
-        match &self.0.source {
-            Source::Memory(batch) => Ok(batch.column(column_index).clone()),
-            Source::RowGroup { file, index, position_shift } => {
+        let data_type = self.type_of(column).ok_or_else(unknown)?;
+        let array = match (&self.content.source, self.index_of(column)) {
+            (Source::Unreadable(error), _) => return Err(error.clone()),
+            (_, None) => new_null_array(data_type, self.rows()),
+            (Source::Memory(batch), Some(column_index)) => batch.column(column_index).clone(),
+            (Source::RowGroup { file, index, position_shift }, Some(column_index)) => {
                 let array = file.read(*index, column_index)?;
                 let is_shifted = *position_shift != 0 && column == POSITION;
-                Ok(if is_shifted { shift_positions(&array, *position_shift) } else { array })
+                if is_shifted { shift_positions(&array, *position_shift) } else { array }
             }
-            Source::Unreadable(error) => Err(error.clone()),
-        }
+        };
+        widen::array(&array, data_type)
     }
 
     /// Reads all columns of the stream, followed by [`POSITION`].
     pub fn read_all(&self) -> Result<RecordBatch> {
-        if let Source::Memory(batch) = &self.0.source {
-            return Ok(batch.clone());
+        let schema = &self.shape.stored;
+        if let Source::Memory(batch) = &self.content.source {
+            return widen::batch(batch, schema);
         }
-        let schema = &self.0.shape.stored;
         let arrays = schema.fields().iter().map(|field| self.read(field.name())).collect::<Result<_>>()?;
         Ok(RecordBatch::try_new(schema.clone(), arrays)?)
     }
 
     fn index_of(&self, column: &str) -> Option<usize> {
-        self.0.shape.stored.fields().find(column).map(|(index, _)| index)
+        self.content.schema.fields().find(column).map(|(index, _)| index)
+    }
+
+    fn type_of(&self, column: &str) -> Option<&DataType> {
+        self.shape.stored.fields().find(column).map(|(_, field)| field.data_type())
     }
 }
 
@@ -255,6 +281,6 @@ fn shift_positions(positions: &ArrayRef, shift: i64) -> ArrayRef {
 
 impl fmt::Debug for Part {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Part").field(&self.0.id).field(&self.0.statistics).finish()
+        formatter.debug_tuple("Part").field(&self.content.id).field(&self.content.statistics).finish()
     }
 }

@@ -64,16 +64,19 @@ impl Snapshot {
 
     /// Refuses a commit that does not fit the streams as they are.
     pub(crate) fn check(&self, commit: &Commit) -> Result<()> {
-        let mut changed: BTreeMap<&str, Option<&StreamSpec>> = BTreeMap::new();
-        let existing = |name: &str| self.stream(name).map(|stream| stream.spec());
+        // The spec of each stream that the commit names, and whether it has ever had an event.
+        let mut changed: BTreeMap<&str, Option<(StreamSpec, bool)>> = BTreeMap::new();
+        let existing =
+            |name: &str| self.stream(name).map(|each| (each.spec().clone(), each.next_position > 0));
         for operation in &commit.operations {
-            let (stream, spec) = match operation {
-                Operation::Append { stream, spec, .. } => (stream, spec),
-                Operation::Load(load) if load.replace => {
-                    changed.insert(&load.stream, Some(&load.shape.spec));
-                    continue;
+            let (stream, spec, has_rows) = match operation {
+                Operation::Append { stream, spec, batch } => (stream, spec, batch.num_rows() > 0),
+                Operation::Load(load) => {
+                    if load.replace {
+                        changed.insert(&load.stream, None);
+                    }
+                    (&load.stream, &load.shape.spec, !load.positions.is_empty())
                 }
-                Operation::Load(load) => (&load.stream, &load.shape.spec),
                 Operation::DeleteStream { stream } => {
                     changed.insert(stream, None);
                     continue;
@@ -81,10 +84,12 @@ impl Snapshot {
                 Operation::Put { .. } | Operation::Remove { .. } => continue,
             };
             let current = changed.entry(stream).or_insert_with(|| existing(stream));
-            current.get_or_insert(spec).admit(spec, stream)?;
+            let (own, is_used) = current.get_or_insert_with(|| (spec.clone(), false));
+            (*own, *is_used) = (admit(own, *is_used, spec, stream)?, *is_used || has_rows);
         }
+        let exists = |name: &str| changed.get(name).map_or(self.stream(name).is_some(), Option::is_some);
         match commit.receipt.as_ref().map(|receipt| receipt.stream.as_str()) {
-            Some(name) if changed.get(name).copied().unwrap_or_else(|| existing(name)).is_none() => {
+            Some(name) if !exists(name) => {
                 Err(Error::Invalid(format!("a receipt names the stream {name:?}, which does not exist")))
             }
             _ => Ok(()),
@@ -97,7 +102,7 @@ impl Snapshot {
         for operation in &commit.operations {
             match operation {
                 Operation::Append { stream, spec, batch } => {
-                    positions.push(self.stream_or_new(stream, spec).append(batch)?);
+                    positions.push(self.stream_for(stream, spec)?.append(batch)?);
                 }
                 Operation::Load(load) => positions.push(self.attach(load)?),
                 Operation::DeleteStream { stream } => {
@@ -123,7 +128,7 @@ impl Snapshot {
         if load.replace {
             Arc::make_mut(&mut self.streams).remove(&*load.stream);
         }
-        let stream = self.stream_or_new(&load.stream, &load.shape.spec);
+        let stream = self.stream_for(&load.stream, &load.shape.spec)?;
         let first = stream.next_position;
         let shift = first.cast_signed() - load.positions.start.cast_signed();
         let added = load.segments.iter().map(|segment| segment.shifted(shift)).collect::<Result<Vec<_>>>()?;
@@ -132,11 +137,20 @@ impl Snapshot {
         Ok(first..stream.next_position)
     }
 
-    fn stream_or_new(&mut self, name: &str, spec: &StreamSpec) -> &mut StreamView {
+    /// The stream, created or widened so that it can take rows of the shape `spec`.
+    fn stream_for(&mut self, name: &str, spec: &StreamSpec) -> Result<&mut StreamView> {
         let stream = Arc::make_mut(&mut self.streams).entry(name.into()).or_insert_with_key(|name| {
             self.next_stream_id += 1;
             Arc::new(StreamView::new(name.clone(), self.next_stream_id - 1, Shape::new(spec.clone())))
         });
-        Arc::make_mut(stream)
+        let stream = Arc::make_mut(stream);
+        let spec = admit(stream.spec(), stream.next_position > 0, spec, name)?;
+        stream.shape.change(spec);
+        Ok(stream)
     }
+}
+
+/// The spec of a stream once it has taken rows of the shape `other`. One that has never had an event takes any.
+fn admit(own: &StreamSpec, is_used: bool, other: &StreamSpec, name: &str) -> Result<StreamSpec> {
+    own.widen(other, name).or_else(|conflict| if is_used { Err(conflict) } else { Ok(other.clone()) })
 }

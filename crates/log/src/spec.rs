@@ -3,13 +3,15 @@
 //! Whatever passes these checks can be written to a segment, so no acknowledged batch can block a flush.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use crate::columns;
 use crate::error::{Error, Result};
+use crate::widen::Conflict;
+use crate::{columns, widen};
 
 /// The name of the column of event times, in milliseconds since the epoch.
 pub const TIME: &str = "time";
@@ -34,7 +36,23 @@ pub enum Kind {
     Metrics,
 }
 
-/// The shape of a stream, fixed when it is created.
+impl Kind {
+    fn widens(self) -> bool {
+        matches!(self, Self::Table | Self::Results)
+    }
+
+    fn plural(self) -> &'static str {
+        match self {
+            Self::Quads => "RDF events",
+            Self::Graph => "static graphs",
+            Self::Results => "results",
+            Self::Table => "table rows",
+            Self::Metrics => "metrics",
+        }
+    }
+}
+
+/// The shape of a stream. The first events fix it, except that the schema of tables and results may widen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StreamSpec {
     /// What the rows mean.
@@ -66,47 +84,68 @@ impl StreamSpec {
             if !names.insert(name) {
                 return refuse(format!("has two columns named {name:?}"));
             }
-            if !columns::is_dictionary(data_type) && !is_storable(data_type, 0) {
+            if !is_storable(data_type) {
                 return refuse(format!("cannot store its column {name:?} of type {data_type}"));
             }
         }
         Ok(())
     }
 
-    /// Refuses to write rows of the shape `other` to a stream of this shape.
-    pub(crate) fn admit(&self, other: &Self, stream: &str) -> Result<()> {
+    /// The spec of `stream`, which has this one, once it has taken rows of the shape `other`.
+    ///
+    /// In tables and results, a column or a struct's field may appear or be missing, `Null` may become any type
+    /// and `Int64` may become `Float64`. Any other difference is an error that names the column.
+    pub fn widen(&self, other: &Self, stream: &str) -> Result<Self> {
+        let (ours, theirs) = (self.schema.fields(), other.schema.fields());
         let reason = if self.kind != other.kind {
-            format!("is of kind {:?}, not {:?}", self.kind, other.kind)
-        } else if self.schema.fields() != other.schema.fields() {
-            format!("has the columns ({}), not ({})", describe(&self.schema), describe(&other.schema))
+            format!("holds {}, not {}", self.kind.plural(), other.kind.plural())
         } else if self.cluster_by != other.cluster_by {
             format!("is clustered by {:?}, not {:?}", self.cluster_by, other.cluster_by)
+        } else if ours == theirs {
+            return Ok(self.clone());
+        } else if self.kind.widens() {
+            match widen::fields(ours, theirs) {
+                Ok(fields) => {
+                    let schema = Schema::new_with_metadata(fields, self.schema.metadata().clone());
+                    return Ok(Self { schema: Arc::new(schema), ..self.clone() });
+                }
+                Err(Conflict { path, ours, theirs }) => {
+                    format!("holds {} in its column {path:?}, not {}", type_name(&ours), type_name(&theirs))
+                }
+            }
         } else {
-            return Ok(());
+            format!("has the columns ({}), not ({})", describe(&self.schema), describe(&other.schema))
         };
         Err(Error::Invalid(format!("stream {stream:?} {reason}")))
     }
 
-    /// Checks `batch` against this shape, and trims dictionaries that are much larger than it.
-    pub(crate) fn conform(&self, batch: &RecordBatch, stream: &str) -> Result<RecordBatch> {
+    /// Checks `batch` against this shape, which widens for it if it may, and gives the batch this schema. Trims
+    /// dictionaries that are much larger than the batch.
+    pub(crate) fn conform(&mut self, batch: &RecordBatch, stream: &str) -> Result<RecordBatch> {
         let refuse = |reason: String| Error::Invalid(format!("a batch for stream {stream:?} {reason}"));
         let (ours, theirs) = (self.schema.fields(), batch.schema_ref().fields());
-        if !ours
+        let is_alike = ours
             .iter()
             .map(|f| (f.name(), f.data_type()))
-            .eq(theirs.iter().map(|f| (f.name(), f.data_type())))
-        {
+            .eq(theirs.iter().map(|f| (f.name(), f.data_type())));
+        if !is_alike && self.kind.widens() {
+            let other = Self { schema: batch.schema(), ..self.clone() };
+            other.validate(stream)?;
+            *self = self.widen(&other, stream)?;
+        } else if !is_alike {
             let (ours, theirs) = (describe(&self.schema), describe(batch.schema_ref()));
             return Err(refuse(format!("has the columns ({theirs}), not ({ours})")));
         }
-        for (field, column) in ours.iter().zip(batch.columns()) {
+        for (field, column) in theirs.iter().zip(batch.columns()) {
             let is_key = field.name() == TIME || Some(field.name()) == self.cluster_by.as_ref();
-            if (is_key || !field.is_nullable()) && column.logical_null_count() > 0 {
+            let is_required =
+                || self.schema.field_with_name(field.name()).is_ok_and(|own| !own.is_nullable());
+            if column.logical_null_count() > 0 && (is_key || is_required()) {
                 return Err(refuse(format!("has a null in its column {:?}", field.name())));
             }
         }
         let arrays = batch.columns().iter().map(columns::trim).collect::<Result<_>>()?;
-        Ok(RecordBatch::try_new(self.schema.clone(), arrays)?)
+        widen::batch(&RecordBatch::try_new(batch.schema(), arrays)?, &self.schema)
     }
 }
 
@@ -115,13 +154,24 @@ impl StreamSpec {
 pub(crate) struct Shape {
     pub spec: StreamSpec,
     pub stored: SchemaRef,
+    /// Differs from that of the shapes from which this one has widened.
+    pub version: u64,
 }
 
 impl Shape {
     pub fn new(spec: StreamSpec) -> Arc<Self> {
+        static NEXT_VERSION: AtomicU64 = AtomicU64::new(0);
+        let version = NEXT_VERSION.fetch_add(1, Ordering::Relaxed);
         let position = Arc::new(Field::new(POSITION, DataType::Int64, false));
         let fields: Vec<_> = spec.schema.fields().iter().cloned().chain([position]).collect();
-        Arc::new(Self { spec, stored: Arc::new(Schema::new(fields)) })
+        Arc::new(Self { spec, stored: Arc::new(Schema::new(fields)), version })
+    }
+
+    /// Becomes the shape of `spec`, unless it is that already.
+    pub fn change(self: &mut Arc<Self>, spec: StreamSpec) {
+        if self.spec != spec {
+            *self = Self::new(spec);
+        }
     }
 
     /// Adds the column of positions, counted from `first`, to a batch that conforms.
@@ -134,6 +184,18 @@ impl Shape {
     }
 }
 
+fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Utf8 | DataType::Dictionary(..) => "text".into(),
+        DataType::Int64 => "integers".into(),
+        DataType::Float64 => "numbers".into(),
+        DataType::Boolean => "booleans".into(),
+        DataType::List(_) => "lists".into(),
+        DataType::Struct(_) => "objects".into(),
+        other => other.to_string(),
+    }
+}
+
 fn describe(schema: &Schema) -> String {
     let column = |field: &Arc<Field>| {
         format!("{} {}{}", field.name(), field.data_type(), if field.is_nullable() { " or null" } else { "" })
@@ -141,11 +203,18 @@ fn describe(schema: &Schema) -> String {
     schema.fields().iter().map(column).collect::<Vec<_>>().join(", ")
 }
 
-fn is_storable(data_type: &DataType, depth: usize) -> bool {
+/// Whether a stream can have a column of this type.
+pub fn is_storable(data_type: &DataType) -> bool {
+    columns::is_dictionary(data_type) || is_plain(data_type, 0)
+}
+
+fn is_plain(data_type: &DataType, depth: usize) -> bool {
     use DataType::*;
-    let nests = |field: &Arc<Field>| depth < NESTING_MAX && is_storable(field.data_type(), depth + 1);
+    let nests = |field: &Arc<Field>| depth < NESTING_MAX && is_plain(field.data_type(), depth + 1);
     match data_type {
-        Boolean | Utf8 | LargeUtf8 | Binary | LargeBinary | Date32 | Timestamp(..) | Duration(_) => true,
+        Null | Boolean | Utf8 | LargeUtf8 | Binary | LargeBinary | Date32 | Timestamp(..) | Duration(_) => {
+            true
+        }
         Decimal128(precision, scale) => {
             (1..=38).contains(precision) && (0..=*precision as i8).contains(scale)
         }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
-use crate::columns;
 use crate::error::Result;
 use crate::layout::{self, PART_ROWS_MAX};
 use crate::part::{self, Part, PartFilter};
 use crate::receipts::{self, Receipts};
 use crate::segment::{Segment, unite};
 use crate::spec::{POSITION, Shape, StreamSpec};
+use crate::{columns, widen};
 
 /// Parts of the tail with fewer rows are merged, once there are [`TINY_PARTS_MAX`] of them in a row.
 const TINY_PART_ROWS: usize = 2048;
@@ -60,7 +60,7 @@ impl StreamView {
         self.id
     }
 
-    /// What the stream holds.
+    /// What the stream holds, with the widest schema that it has had.
     pub fn spec(&self) -> &StreamSpec {
         &self.shape.spec
     }
@@ -113,13 +113,14 @@ impl StreamView {
         self.segments.candidates(filter).iter().for_each(|segment| segment.select(filter, &mut parts));
         let start = self.tail.partition_point(|part| part.position_span().1 < filter.from_position);
         parts.extend(self.tail[start..].iter().filter(|part| filter.admits(part.statistics())).cloned());
+        parts.iter_mut().for_each(|part| part.widen(&self.shape));
         parts
     }
 
     /// Adds a batch that conforms to the tail, and returns its positions.
     pub(crate) fn append(&mut self, batch: &RecordBatch) -> Result<Range<u64>> {
         let first = self.next_position;
-        self.extend_tail(&self.shape.number(batch, first)?)?;
+        self.extend_tail(&self.shape.number(&widen::batch(batch, &self.shape.spec.schema)?, first)?)?;
         self.next_position += batch.num_rows() as u64;
         Ok(first..self.next_position)
     }

@@ -148,11 +148,12 @@ impl Segment {
             return Ok(parts);
         }
         let position_shift = self.summary.position_shift;
+        let (schema, statistics) = file.describe()?;
         let part = |(index, statistics): (usize, Statistics)| {
             let source = Source::RowGroup { file: file.clone(), index, position_shift };
-            Part::new(&self.shape, statistics.shifted(position_shift), source)
+            Part::new(&self.shape, schema.clone(), statistics.shifted(position_shift), source)
         };
-        let parts = file.statistics()?.into_iter().enumerate().map(part).collect();
+        let parts = statistics.into_iter().enumerate().map(part).collect();
         Ok(cached.get_or_init(|| parts))
     }
 
@@ -166,7 +167,8 @@ impl Segment {
             Ok(parts) => out.extend(parts.iter().filter(|part| filter.admits(part.statistics())).cloned()),
             Err(error) => {
                 let statistics = Statistics { rows, time_span, position_span, ..Statistics::default() };
-                out.push(Part::new(&self.shape, statistics, Source::Unreadable(error)));
+                let schema = self.shape.stored.clone();
+                out.push(Part::new(&self.shape, schema, statistics, Source::Unreadable(error)));
             }
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use quick_cache::sync::Cache;
 
@@ -91,8 +92,11 @@ impl SegmentFile {
         self.store.files.path(Area::Segments, self.number)
     }
 
-    pub(super) fn statistics(&self) -> Result<Vec<Statistics>> {
-        Ok(self.open()?.footer.row_groups.iter().map(|group| group.statistics.clone()).collect())
+    /// The columns as they were written, and the statistics of each row group.
+    pub(super) fn describe(&self) -> Result<(SchemaRef, Vec<Statistics>)> {
+        let footer = &self.open()?.footer;
+        let statistics = footer.row_groups.iter().map(|group| group.statistics.clone());
+        Ok((footer.parquet.schema().clone(), statistics.collect()))
     }
 
     pub fn read(&self, group: usize, column: usize) -> Result<ArrayRef> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, NullArray, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, AsArray, Date64Array, RecordBatch, new_null_array};
 use bifrons_log::{Commit, Error, Kind, LoadOptions, Log, Options, PartFilter, RECORD_BYTES_MAX, StreamSpec};
 
 use crate::support::*;
@@ -43,8 +43,8 @@ fn a_commit_with_one_bad_half_stores_nothing() {
     append(&log, "old", &events(0..1));
     let good = || commit("new", &events(0..3)).put("key", "value");
     let graph = StreamSpec { kind: Kind::Graph, ..spec() };
-    assert_refused(&log, good().append("old", graph.clone(), batch(&[])), "of kind Quads, not Graph");
-    assert_refused(&log, good().append("new", graph, batch(&[])), "of kind Quads, not Graph");
+    assert_refused(&log, good().append("old", graph.clone(), batch(&[])), "RDF events, not static graphs");
+    assert_refused(&log, good().append("new", graph, batch(&[])), "RDF events, not static graphs");
     let narrow = batch(&events(0..1)).project(&[0, 1]).unwrap();
     assert_refused(&log, good().append("old", spec(), narrow), "has the columns");
     let timeless = with_column("time", new_null_array(spec().schema.field(0).data_type(), 1));
@@ -62,7 +62,7 @@ fn shapes_that_cannot_be_stored_are_refused() {
         (with_column("time", digits.clone()), "timestamps in milliseconds"),
         (with_column("position", digits.clone()), "the log adds one"),
         (with_column("predicate", digits), "must be a dictionary of strings"),
-        (with_column("nothing", Arc::new(NullArray::new(1))), "cannot store its column \"nothing\""),
+        (with_column("day", Arc::new(Date64Array::from(vec![0]))), "cannot store its column \"day\""),
         (batch(&[]).project(&[0, 2, 2]).unwrap(), "two columns named \"predicate\""),
     ] {
         let spec = StreamSpec { schema: rows.schema(), ..spec() };

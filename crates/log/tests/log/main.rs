@@ -8,6 +8,7 @@ mod processes;
 mod reading;
 mod sharing;
 mod support;
+mod widening;
 
 use libtest_mimic::Arguments;
 
@@ -23,6 +24,7 @@ fn main() {
         processes::trials(),
         reading::trials(),
         sharing::trials(),
+        widening::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }
