@@ -3,35 +3,30 @@
 //! A `jid` is 24 hexadecimal digits. Here the first 8 are a fixed mark, the next 6 name the fill or
 //! trial, and the last 10 are the job's index in it. So a job alone shows whose it is.
 
+use bifrons_sidekiq::{Times, Worker};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Settings, Version};
-use crate::clock::{MILLISECOND_NS, SECOND_NS};
+use crate::clock::SECOND_NS;
 
 pub(super) const CLASS: &str = "LoadWorker";
-const MARK: &str = "b1f2045e";
+const MARK: u32 = 0xb1f2_045e;
 
 /// Makes the jobs of one fill or trial.
 pub(super) struct Jobs {
     pub run: u32,
     filler: String,
-    /// As JSON strings.
-    queues: Vec<String>,
-    integer_times: bool,
+    queues: Vec<Worker>,
 }
 
 impl Jobs {
     pub fn new(settings: &Settings) -> Self {
+        let times = if settings.version >= Some(Version::V8) { Times::Milliseconds } else { Times::Seconds };
         Self {
             run: fastrand::u32(..1 << 24),
             filler: "a".repeat(settings.payload_bytes),
-            queues: settings
-                .queues
-                .iter()
-                .map(|name| serde_json::Value::from(name.as_str()).to_string())
-                .collect(),
-            integer_times: settings.version >= Some(Version::V8),
+            queues: settings.queues.iter().map(|name| Worker::new(CLASS, name, &1.into(), times)).collect(),
         }
     }
 
@@ -42,21 +37,9 @@ impl Jobs {
 
     /// The job `index`, which was due at `due_ns` and is pushed at `pushed_ns`.
     pub fn json(&self, index: u64, due_ns: i64, pushed_ns: i64) -> String {
-        let Self { run, filler, .. } = self;
-        let queue = &self.queues[self.queue(index)];
-        // Sidekiq 8 tells seconds from milliseconds by the decimal point.
-        let [created, enqueued] = [due_ns, pushed_ns].map(|time_ns| {
-            if self.integer_times {
-                (time_ns / MILLISECOND_NS).to_string()
-            } else {
-                format!("{}.{:06}", time_ns / SECOND_NS, time_ns % SECOND_NS / 1000)
-            }
-        });
-        format!(
-            "{{\"class\":\"{CLASS}\",\"jid\":\"{MARK}{run:06x}{index:010x}\",\
-             \"args\":[\"{filler}\",{index},{{\"mike\":\"bob\"}},{due_ns}],\
-             \"queue\":{queue},\"retry\":1,\"created_at\":{created},\"enqueued_at\":{enqueued}}}"
-        )
+        let id = u128::from(MARK) << 64 | u128::from(self.run) << 40 | u128::from(index);
+        let arguments = format_args!(r#""{}",{index},{{"mike":"bob"}},{due_ns}"#, self.filler);
+        self.queues[self.queue(index)].job(id, arguments, due_ns, pushed_ns)
     }
 }
 
@@ -110,8 +93,9 @@ fn unquoted(value: &RawValue) -> &str {
 }
 
 fn own_id(jid: &str) -> Option<OwnId> {
-    let (run, index) = jid.strip_prefix(MARK).filter(|rest| rest.len() == 16)?.split_at_checked(6)?;
-    Some(OwnId { run: u32::from_str_radix(run, 16).ok()?, index: u64::from_str_radix(index, 16).ok()? })
+    let id =
+        u128::from_str_radix(jid, 16).ok().filter(|id| jid.len() == 24 && id >> 64 == MARK.into())? as u64;
+    Some(OwnId { run: (id >> 40) as u32, index: id & ((1 << 40) - 1) })
 }
 
 fn enqueued_ns(text: &str) -> Option<i64> {

@@ -101,7 +101,7 @@ impl<'a> Producer<'a> {
         let queue = shared.jobs.queue(index);
         let mut commands = pipe();
         if self.steady.producer_mode == ProducerMode::Sidekiq {
-            commands.sadd("queues", &shared.benchmark.settings.queues[queue]);
+            commands.sadd(bifrons_sidekiq::QUEUES, &shared.benchmark.settings.queues[queue]);
         }
         commands.lpush(&shared.keys[queue], shared.jobs.json(index, time_ns, clock::now_ns()));
 

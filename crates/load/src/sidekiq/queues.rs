@@ -7,6 +7,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
+use bifrons_sidekiq::{QUEUES, queue_key};
 use redis::{Connection, Pipeline, cmd, pipe};
 
 use super::Benchmark;
@@ -16,11 +17,6 @@ use crate::{Error, Result, clock};
 const PIPELINE_JOBS: usize = 1000;
 /// The most to send or fetch at once, unless a single job is larger.
 const TRANSFER_BYTES: usize = 8 << 20;
-
-/// The key of the list that holds the queue `name`.
-pub(super) fn key(name: &str) -> String {
-    format!("queue:{name}")
-}
 
 fn mark_key(name: &str) -> String {
     format!("bifrons-bench:v1:backlog:{name}")
@@ -45,8 +41,8 @@ impl<'a> Queues<'a> {
         }
         let (mut delete, mut forget) = (pipe(), pipe());
         for name in self.names {
-            delete.del(key(name)).ignore();
-            forget.srem("queues", name).del(mark_key(name));
+            delete.del(queue_key(name)).ignore();
+            forget.srem(QUEUES, name).del(mark_key(name));
         }
         if self.benchmark.settings.allow_foreign_jobs {
             delete.exec(&mut self.connection)?;
@@ -59,7 +55,7 @@ impl<'a> Queues<'a> {
 
     /// Reads the queues through, then runs `delete` in a transaction that any change to them cancels.
     fn delete_if_own(&mut self, delete: &mut Pipeline) -> Result<()> {
-        let keys: Vec<_> = self.names.iter().map(|name| key(name)).collect();
+        let keys: Vec<_> = self.names.iter().map(|name| queue_key(name)).collect();
         cmd("WATCH").arg(keys).exec(&mut self.connection)?;
         for (name, length) in self.names.iter().zip(self.lengths()?) {
             self.require_own(name, length)?;
@@ -98,7 +94,7 @@ impl<'a> Queues<'a> {
         age: Duration,
         mut progress: impl FnMut(u64),
     ) -> Result<()> {
-        let keys: Vec<_> = self.names.iter().map(|name| key(name)).collect();
+        let keys: Vec<_> = self.names.iter().map(|name| queue_key(name)).collect();
         let step = (TRANSFER_BYTES / self.benchmark.settings.payload_bytes.max(1)).clamp(1, PIPELINE_JOBS);
         for first in (0..count).step_by(step) {
             self.check_interrupt()?;
@@ -148,7 +144,7 @@ impl<'a> Queues<'a> {
     fn register(&mut self) -> Result<()> {
         let mut additions = pipe();
         for name in self.names {
-            additions.sadd("queues", name);
+            additions.sadd(QUEUES, name);
         }
         Ok(additions.exec(&mut self.connection)?)
     }
@@ -156,7 +152,7 @@ impl<'a> Queues<'a> {
     fn lengths(&mut self) -> Result<Vec<u64>> {
         let mut lengths = pipe();
         for name in self.names {
-            lengths.llen(key(name));
+            lengths.llen(queue_key(name));
         }
         Ok(lengths.query(&mut self.connection)?)
     }
@@ -172,7 +168,8 @@ impl<'a> Queues<'a> {
     }
 
     fn own_id_at(&mut self, name: &str, position: i64) -> Result<Option<OwnId>> {
-        let json: Option<Vec<u8>> = cmd("LINDEX").arg(key(name)).arg(position).query(&mut self.connection)?;
+        let json: Option<Vec<u8>> =
+            cmd("LINDEX").arg(queue_key(name)).arg(position).query(&mut self.connection)?;
         Ok(json.and_then(|json| Job::parse(&json).own))
     }
 
@@ -196,8 +193,11 @@ impl<'a> Queues<'a> {
         let (mut start, mut step) = (0, 1);
         while start < length {
             self.check_interrupt()?;
-            let jobs: Vec<Vec<u8>> =
-                cmd("LRANGE").arg(key(name)).arg(start).arg(start + step - 1).query(&mut self.connection)?;
+            let jobs: Vec<Vec<u8>> = cmd("LRANGE")
+                .arg(queue_key(name))
+                .arg(start)
+                .arg(start + step - 1)
+                .query(&mut self.connection)?;
             if jobs.iter().map(|json| Job::parse(json)).try_for_each(&mut visit).is_break() {
                 return Ok(Break(()));
             }

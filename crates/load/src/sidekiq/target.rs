@@ -3,17 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::{fmt, time::Duration};
 
+use bifrons_sidekiq::{CONNECT_TIMEOUT, Server};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, Client, Cmd, ConnectionAddr, IntoConnectionInfo, Pipeline};
+use redis::{Client, Cmd, ConnectionAddr, IntoConnectionInfo, Pipeline};
 use redis::{ProtocolVersion, RedisError, RedisResult, Value};
 
 use super::Version;
-use crate::redact::MASK;
 use crate::{Error, Result};
 
 const DEFAULT_DATABASE: u32 = 13;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough to delete a very large backlog.
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(120);
 /// The pause after a failed command, which keeps an outage from becoming a busy loop.
@@ -42,7 +41,7 @@ pub struct TargetOptions {
 
 /// A Redis server. It displays as its URL, with the password masked.
 pub struct Target {
-    client: Client,
+    server: Server,
 }
 
 impl Target {
@@ -77,20 +76,21 @@ impl Target {
         }
         let address = address(info.addr(), options)?;
         let info = info.set_addr(address).set_redis_settings(redis);
-        // An error only means that the process has chosen its cryptography already.
-        #[allow(deprecated, reason = "the alternative to ring needs more than a C compiler to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        Ok(Self { client: Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))? })
+        let client = Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
+        Ok(Self { server: Server::new(client) })
     }
 
     /// The number of the database.
     pub fn database(&self) -> i64 {
-        self.client.get_connection_info().redis_settings().db()
+        self.server.database()
     }
 
     /// Whether certificates go unchecked.
     pub fn is_insecure(&self) -> bool {
-        matches!(self.client.get_connection_info().addr(), ConnectionAddr::TcpTls { insecure: true, .. })
+        matches!(
+            self.server.client().get_connection_info().addr(),
+            ConnectionAddr::TcpTls { insecure: true, .. }
+        )
     }
 
     /// Connects and asks for the server's version, which not every server tells.
@@ -102,13 +102,13 @@ impl Target {
     /// A blocking connection for work that is not timed.
     pub(super) fn control(&self) -> Result<redis::Connection> {
         let connect = || {
-            let mut connection = self.client.get_connection_with_timeout(CONNECT_TIMEOUT)?;
+            let mut connection = self.server.client().get_connection_with_timeout(CONNECT_TIMEOUT)?;
             connection.set_read_timeout(Some(CONTROL_TIMEOUT))?;
             connection.set_write_timeout(Some(CONTROL_TIMEOUT))?;
             redis::cmd("PING").exec(&mut connection)?;
             Ok(connection)
         };
-        connect().map_err(|error| self.connection_error(&error))
+        connect().map_err(|error| Error::Redis(self.server.refusal(&error)))
     }
 
     /// A connection for timed work, on the current runtime.
@@ -119,34 +119,7 @@ impl Target {
 
     async fn connect(&self) -> Result<MultiplexedConnection> {
         // A slow reply is a measurement, so there is no limit on it.
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(None);
-        let connect = async {
-            let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
-            // A server with too many clients says so only when it is spoken to.
-            redis::cmd("PING").exec_async(&mut connection).await?;
-            Ok(connection)
-        };
-        let timed_out =
-            |_| Error::Redis(format!("cannot connect to {self}: no answer in {CONNECT_TIMEOUT:?}"));
-        tokio::time::timeout(CONNECT_TIMEOUT, connect)
-            .await
-            .map_err(timed_out)?
-            .map_err(|error| self.connection_error(&error))
-    }
-
-    /// A server that does not know `AUTH` or `HELLO` repeats their arguments in its reply.
-    fn connection_error(&self, error: &RedisError) -> Error {
-        let mut reason = error.to_string();
-        if let Some(password) = self.client.get_connection_info().redis_settings().password() {
-            // The reply may hold only the start of a long password.
-            if let Some((start, _)) = reason.split_once(", with args") {
-                reason = start.to_owned();
-            }
-            reason = reason.replace(password, MASK);
-        }
-        Error::Redis(format!("cannot connect to {self}: {reason}"))
+        self.server.connect(None).await.map_err(Error::Redis)
     }
 }
 
@@ -177,21 +150,7 @@ fn address(parsed: &ConnectionAddr, options: TargetOptions) -> Result<Connection
 
 impl fmt::Display for Target {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let info = self.client.get_connection_info();
-        let (scheme, host, port) = match info.addr() {
-            ConnectionAddr::Tcp(host, port) => ("redis", host, port),
-            ConnectionAddr::TcpTls { host, port, .. } => ("rediss", host, port),
-            socket => return write!(out, "unix://{socket}?db={}", self.database()),
-        };
-        write!(out, "{scheme}://")?;
-        // A name without a password may well be a password without its colon.
-        match (info.redis_settings().username(), info.redis_settings().password()) {
-            (None, None) => {}
-            (Some(_), None) => write!(out, "{MASK}@")?,
-            (user, Some(_)) => write!(out, "{}:{MASK}@", user.unwrap_or_default())?,
-        }
-        let (open, close) = if host.contains(':') { ("[", "]") } else { ("", "") };
-        write!(out, "{open}{host}{close}:{port}/{}", self.database())
+        self.server.fmt(out)
     }
 }
 

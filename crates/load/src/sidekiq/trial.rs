@@ -7,11 +7,13 @@ use futures::stream::{self, FuturesUnordered, StreamExt, TryStreamExt};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
+use bifrons_sidekiq::queue_key;
+
 use super::heartbeat::{Heartbeat, Process};
 use super::job::Jobs;
 use super::lane::{Lane, Shared, Totals};
 use super::producer::Producer;
-use super::queues::{self, Queues};
+use super::queues::Queues;
 use super::target::Link;
 use super::worker::Worker;
 use super::{Benchmark, Event, Mode, Steady};
@@ -127,7 +129,7 @@ pub(super) fn run(
     drop(queues);
 
     let (keys, process) =
-        (settings.queues.iter().map(|name| queues::key(name)).collect(), Process::new(settings, workers));
+        (settings.queues.iter().map(|name| queue_key(name)).collect(), Process::new(settings, workers));
     let start_ns = clock::now_ns();
     let window = match mode {
         Mode::Drain { timeout, .. } => Window::starting_at(start_ns).lasting(*timeout),
