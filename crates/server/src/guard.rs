@@ -13,6 +13,7 @@ use axum::response::Response;
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
 use crate::config::Settings;
+use crate::console;
 use crate::error::{Refusal, Result, StartError};
 use crate::extract::header_text;
 use crate::values::{Origin, Token};
@@ -103,8 +104,7 @@ pub async fn check_place(State(guard): State<Arc<Guard>>, request: Request, next
 }
 
 pub async fn check_token(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Result<Response> {
-    // The front page is the same on every server.
-    if guard.token.is_none() || request.uri().path() == "/" {
+    if guard.token.is_none() || console::owns(request.uri().path()) {
         return Ok(next.run(request).await);
     }
     let message = match offered_token(&request) {

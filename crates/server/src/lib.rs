@@ -22,6 +22,7 @@
 //! - A slow reader delays only itself.
 
 mod config;
+mod console;
 mod declared;
 mod download;
 mod error;

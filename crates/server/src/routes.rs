@@ -11,15 +11,15 @@ use axum::routing::{MethodRouter, get, post};
 
 use crate::error::Refusal;
 use crate::guard::{self, Guard};
-use crate::{App, Shared, evaluate, graphs, ingest, limits, metrics, queries};
+use crate::{App, Shared, console, evaluate, graphs, ingest, limits, metrics, queries};
 use crate::{replay, results, sparql, status, streams, upload};
 
 const OPENAPI: &str = include_str!("openapi.json");
-const FRONT_PAGE: &str = concat!("Bifrons ", env!("CARGO_PKG_VERSION"), "\n\n", include_str!("front.txt"));
 
 fn routes() -> Vec<(&'static str, MethodRouter<Arc<App>>)> {
     vec![
-        ("/", get(FRONT_PAGE)),
+        ("/", get(console::page)),
+        ("/console/{name}", get(console::file)),
         ("/api/queries", get(queries::list).post(queries::register)),
         ("/api/queries/{id}", get(queries::show).delete(queries::remove)),
         ("/api/queries/{id}/start", post(queries::start)),
@@ -74,7 +74,7 @@ async fn finish(State(app): Shared, mut response: Response) -> Response {
     app.replies.count(response.status());
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("default-src 'none'"));
+    headers.entry(header::CONTENT_SECURITY_POLICY).or_insert(HeaderValue::from_static("default-src 'none'"));
     response
 }
 

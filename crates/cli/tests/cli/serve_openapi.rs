@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::server::{Reply, Server};
 
-crate::server::tests! { describes_the_methods_of_every_route, the_front_page_and_the_manual_name_real_routes }
+crate::server::tests! { describes_the_methods_of_every_route, the_manual_names_every_route }
 
 static DESCRIPTION: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_str(include_str!("../../../server/src/openapi.json")).unwrap());
@@ -92,12 +92,9 @@ fn describes_the_methods_of_every_route() {
     server.get("/api/nothing").refused(404, "/openapi.json");
 }
 
-fn the_front_page_and_the_manual_name_real_routes() {
+fn the_manual_names_every_route() {
     let manual = std::fs::read_to_string(crate::project().join("docs/api.md")).unwrap();
     for (path, _) in routes() {
         assert!(manual.contains(&format!(" {path}`")), "docs/api.md lacks {path}");
     }
-    let page = Server::start(&[]).get("/").text;
-    let named: Vec<_> = page.split([' ', '\n', ',']).filter(|word| word.starts_with('/')).collect();
-    assert!(!named.is_empty() && named.iter().all(|word| DESCRIPTION["paths"].get(word).is_some()), "{page}");
 }

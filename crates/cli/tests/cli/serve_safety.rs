@@ -78,8 +78,11 @@ fn a_token_guards_every_route_and_is_never_shown() {
 
     for token in [None, Some(SECRET[1..].to_owned())] {
         server.token = token;
-        for (path, methods) in
-            description["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/")
+        for (path, methods) in description["paths"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(path, _)| !matches!(path.as_str(), "/" | "/console/{name}"))
         {
             for method in methods.as_object().unwrap().keys() {
                 let reply = server.send(

@@ -1,0 +1,70 @@
+// Reads rows as series over time: which column is what, and which rows belong together.
+
+import * as format from "./format.js";
+
+/** @import { Layout, Row } from "./api.js" */
+
+/**
+ * @typedef {object} Roles
+ * @property {string | undefined} time
+ * @property {string[]} key The columns that name a series.
+ * @property {string[]} values The numbers that can be drawn, the likeliest first.
+ * @property {string | undefined} usual
+ * @property {[low: string, high: string] | undefined} band
+ * @property {string | undefined} score
+ */
+
+/** @param {Layout} layout @param {Row[]} rows @returns {Roles} */
+export function roles({ columns, key }, rows) {
+  const names = columns.map((column) => column.name);
+  const first = (/** @type {string} */ name) => rows.find((row) => (row[name] ?? null) !== null)?.[name];
+  const times = names.filter((name) => format.isInstant(first(name)));
+  const rest = names.filter((name) => !times.includes(name));
+  const numbers = rest.filter((name) => !key.includes(name) && typeof first(name) === "number");
+  const named = (/** @type {RegExp} */ pattern) => numbers.find((name) => pattern.test(name));
+  const [usual, score] = [named(/^(usual|baseline|expected)$/i), named(/^(score|unusual)$/i)];
+  const [low, high] = [named(/^(usual_)?(low|lower)$/i), named(/^(usual_)?(high|upper)$/i)];
+  const isGuide = (/** @type {string} */ name) => Number([usual, score, low, high].includes(name));
+  const isText = (/** @type {string} */ name) => !numbers.includes(name) && first(name) !== undefined;
+  return {
+    time: times.includes("window_end") ? "window_end" : times[0],
+    key: rest.filter((name) => (key.length > 0 ? key.includes(name) : isText(name))),
+    values: numbers.toSorted((one, other) => isGuide(one) - isGuide(other)),
+    usual,
+    band: low && high ? [low, high] : undefined,
+    score,
+  };
+}
+
+/** The rows of each series in order of time, by its name. @param {Row[]} rows @param {Roles} roles */
+export function bySeries(rows, { time = "", key }) {
+  const timed = rows.flatMap((row) => (row[time] ? { row, ms: Date.parse(`${row[time]}`) } : []));
+  const sorted = timed.sort((one, other) => one.ms - other.ms).map(({ row }) => row);
+  return Map.groupBy(sorted, (row) => key.map((name) => format.cell(row[name])).join(", "));
+}
+
+/**
+ * Splits a series wherever it misses an instant.
+ * @param {Row[]} rows
+ * @param {string} time
+ * @param {number | null} stepMs
+ */
+export function stretches(rows, time, stepMs) {
+  /** @type {Row[][]} */
+  const found = [];
+  let previousMs = -Infinity;
+  for (const row of rows) {
+    const ms = Date.parse(`${row[time]}`);
+    // Calendar steps differ in length.
+    if (found.length === 0 || ms - previousMs > 1.5 * (stepMs ?? Infinity)) found.push([]);
+    found.at(-1)?.push(row);
+    previousMs = ms;
+  }
+  return found;
+}
+
+/** Whether a row's value has left its usual band. @param {Row} row @param {string} value @param {Roles} roles */
+export function isOutside(row, value, { band }) {
+  const [number, low, high] = [value, ...(band ?? [])].map((name) => Number(row[name] ?? NaN));
+  return Number(number) < Number(low) || Number(number) > Number(high);
+}
