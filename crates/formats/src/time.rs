@@ -61,6 +61,48 @@ pub fn format(time_ms: i64) -> String {
         .map_or_else(|| time_ms.to_string(), |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
 }
 
+/// Writes many times as [`format`] does, in any unit. Neighbours mostly share their day, which is made text once.
+#[derive(Default)]
+pub(crate) struct TimeWriter {
+    latest_day: Option<(i64, String)>,
+}
+
+impl TimeWriter {
+    pub fn write(&mut self, time: i64, unit: TimeUnit, text: &mut Vec<u8>) {
+        let split = |per_second: i64| {
+            (time.div_euclid(per_second), time.rem_euclid(per_second) * (1_000_000_000 / per_second))
+        };
+        let (seconds, nanoseconds) = match unit {
+            TimeUnit::Second => split(1),
+            TimeUnit::Millisecond => split(1000),
+            TimeUnit::Microsecond => split(1_000_000),
+            TimeUnit::Nanosecond => split(1_000_000_000),
+        };
+        let (day, second) = (seconds.div_euclid(86_400), seconds.rem_euclid(86_400) as u32);
+        if self.latest_day.as_ref().is_none_or(|(latest, _)| *latest != day) {
+            self.latest_day =
+                DateTime::from_timestamp(seconds, 0).map(|time| (day, time.date_naive().to_string()));
+        }
+        let Some((_, date)) = &self.latest_day else {
+            return text.extend_from_slice(itoa::Buffer::new().format(time).as_bytes());
+        };
+        text.extend_from_slice(date.as_bytes());
+        for (mark, pair) in [(b'T', second / 3600), (b':', second / 60 % 60), (b':', second % 60)] {
+            text.extend_from_slice(&[mark, b'0' + (pair / 10) as u8, b'0' + (pair % 10) as u8]);
+        }
+        let mut rest = nanoseconds as u32;
+        text.extend((rest > 0).then_some(b'.'));
+        while rest > 0 {
+            let group = rest / 1_000_000;
+            text.extend_from_slice(
+                &[group / 100, group / 10 % 10, group % 10].map(|digit| b'0' + digit as u8),
+            );
+            rest = rest % 1_000_000 * 1000;
+        }
+        text.push(b'Z');
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,10 +6,12 @@ use std::str::FromStr;
 use super::ReadError;
 
 /// The syntax of an input.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum InputFormat {
     /// `[timestamp] subject predicate object [graph] [.]`, where `"52"` is a number.
+    #[serde(rename = "events")]
     EventLines,
     /// Strict N-Triples.
     NTriples,
@@ -23,11 +25,17 @@ pub enum InputFormat {
     RdfXml,
     /// JSON-LD with its context inline.
     JsonLd,
+    /// A table with commas, semicolons, tabs or bars between its cells.
+    Csv,
+    /// A table of JSON objects: one after another, or in an array.
+    Json,
+    /// A table in Parquet.
+    Parquet,
 }
 
 impl InputFormat {
     /// Every format.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::EventLines,
         Self::NTriples,
         Self::NQuads,
@@ -35,6 +43,9 @@ impl InputFormat {
         Self::TriG,
         Self::RdfXml,
         Self::JsonLd,
+        Self::Csv,
+        Self::Json,
+        Self::Parquet,
     ];
 
     /// The name that [`FromStr`] reads.
@@ -47,6 +58,23 @@ impl InputFormat {
             Self::TriG => "trig",
             Self::RdfXml => "rdfxml",
             Self::JsonLd => "jsonld",
+            Self::Csv => "csv",
+            Self::Json => "json",
+            Self::Parquet => "parquet",
+        }
+    }
+
+    /// Whether this holds rows. The other formats hold RDF.
+    pub fn is_table(self) -> bool {
+        matches!(self, Self::Csv | Self::Json | Self::Parquet)
+    }
+
+    fn of_table_extension(extension: &str) -> Option<Self> {
+        match extension {
+            "csv" | "tsv" | "tab" | "psv" => Some(Self::Csv),
+            "json" | "jsonl" | "ndjson" => Some(Self::Json),
+            "parquet" | "pq" => Some(Self::Parquet),
+            _ => None,
         }
     }
 
@@ -54,7 +82,8 @@ impl InputFormat {
     pub fn of_stream_path(path: &Path) -> Result<Self, ReadError> {
         match extension(path).as_str() {
             "" | "nq" | "nt" | "nquads" | "ntriples" | "txt" | "log" => Ok(Self::EventLines),
-            _ => Self::of_graph_path(path),
+            other => (Self::of_table_extension(other).or_else(|| Self::of_graph_path(path).ok()))
+                .ok_or_else(|| unknown_extension(path, ".csv, .tsv, .jsonl, .json, .parquet, ")),
         }
     }
 
@@ -68,11 +97,7 @@ impl InputFormat {
             "" | "txt" | "trig" => Ok(Self::TriG),
             "rdf" | "owl" | "xml" => Ok(Self::RdfXml),
             "jsonld" => Ok(Self::JsonLd),
-            other => Err(ReadError::Usage(format!(
-                "cannot tell the format of {} from .{other}: name the format, or use one of the extensions \
-                 .nq, .nt, .ttl, .trig, .rdf and .jsonld",
-                path.display()
-            ))),
+            _ => Err(unknown_extension(path, "")),
         }
     }
 
@@ -86,9 +111,26 @@ impl InputFormat {
             "application/trig" => Some(Self::TriG),
             "application/rdf+xml" => Some(Self::RdfXml),
             "application/ld+json" => Some(Self::JsonLd),
+            "text/csv" | "application/csv" | "text/tab-separated-values" => Some(Self::Csv),
+            "application/json"
+            | "application/x-ndjson"
+            | "application/ndjson"
+            | "application/jsonl"
+            | "application/jsonlines"
+            | "application/x-jsonlines" => Some(Self::Json),
+            "application/vnd.apache.parquet" | "application/x-parquet" => Some(Self::Parquet),
             _ => None,
         }
     }
+}
+
+fn unknown_extension(path: &Path, tables: &str) -> ReadError {
+    ReadError::Usage(format!(
+        "cannot tell the format of {} from .{}: name the format, or use one of the extensions {tables}.nq, \
+         .nt, .ttl, .trig, .rdf and .jsonld",
+        path.display(),
+        extension(path)
+    ))
 }
 
 /// The extension in lower case, not counting compression or the number of a rotated log.
@@ -104,8 +146,9 @@ impl FromStr for InputFormat {
     type Err = ReadError;
 
     fn from_str(name: &str) -> Result<Self, ReadError> {
-        let plain = name.replace(['-', '/'], "");
-        Self::ALL.into_iter().find(|format| format.name().eq_ignore_ascii_case(&plain)).ok_or_else(|| {
+        let plain = name.replace(['-', '/'], "").to_ascii_lowercase();
+        let named = Self::ALL.into_iter().find(|format| format.name() == plain);
+        named.or_else(|| Self::of_table_extension(&plain)).ok_or_else(|| {
             let names = Self::ALL.map(Self::name).join(", ");
             ReadError::Usage(format!("{name:?} is not an input format: use one of {names}"))
         })

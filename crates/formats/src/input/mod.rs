@@ -26,7 +26,9 @@ mod error;
 mod format;
 mod lines;
 mod source;
+mod table;
 
+use arrow::datatypes::SchemaRef;
 use arrow::record_batch::RecordBatch;
 use oxrdf::NamedNode;
 use xxhash_rust::xxh3::xxh3_128;
@@ -39,6 +41,10 @@ pub use lines::LINE_BYTES_MAX;
 use lines::Rules;
 use source::Source;
 pub use source::{Input, expand, file_iri};
+pub use table::{
+    DateOrder, DeclaredColumn, Envelope, EpochUnit, Metadata, TableBuilder, TableOptions, column_name,
+    is_hidden,
+};
 
 const DOCUMENT_BATCH_ROWS: usize = 128 * 1024;
 const DOCUMENT_BATCH_BYTES: usize = 64 << 20;
@@ -90,6 +96,8 @@ pub struct ReadOptions {
     pub skip_bad: bool,
     /// Refuses an input that is longer than this once decompressed.
     pub bytes_max: Option<u64>,
+    /// What is said about a table.
+    pub table: TableOptions,
 }
 
 /// What an input held.
@@ -103,6 +111,8 @@ pub struct Summary {
     pub first_skipped: Option<Box<BadInput>>,
     /// The xxh3-128 of the decompressed input, by which a repeated load is recognised.
     pub hash: u128,
+    /// The widest schema of a table, if it has any columns. A header with no rows has one too.
+    pub schema: Option<SchemaRef>,
 }
 
 impl Summary {
@@ -128,6 +138,10 @@ pub fn read<E: From<ReadError>>(
     mut sink: impl FnMut(RecordBatch) -> Result<(), E>,
 ) -> Result<Summary, E> {
     let mut source = Source::open(input, options.bytes_max)?;
+    if format.is_table() {
+        return Err(table::pending().into());
+    }
+
     if let Some(rules) = Rules::of_independent_lines(format, options) {
         return lines::read(&mut source, rules, sink);
     }
@@ -171,6 +185,9 @@ impl QuadBuilder {
         options: &ReadOptions,
     ) -> Result<Summary, ReadError> {
         const NAME: &str = "message";
+        if format.is_table() {
+            return Err(ReadError::Usage(format!("{format} holds a table, and RDF is expected here")));
+        }
         if let Some(bytes_max) = options.bytes_max.filter(|&bytes_max| message.len() as u64 > bytes_max) {
             return Err(ReadError::too_long(NAME, bytes_max));
         }

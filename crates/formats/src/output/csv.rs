@@ -3,21 +3,18 @@
 use bifrons_term::spelling::is_plain_number;
 
 use super::cell::Cell;
-use super::rows::{Header, Rows, spelling};
+use super::rows::{Rows, spelling};
 use super::{Encoder, WriteError};
 
 pub(super) struct Csv;
 
-impl Csv {
-    pub fn new(header: &Header, text: &mut Vec<u8>) -> Self {
-        let start = text.len();
-        for name in header.names() {
-            write_text(name, text);
-            text.push(b',');
-        }
-        end_record(start, text);
-        Self
+pub(super) fn write_header<'a>(names: impl Iterator<Item = &'a str>, text: &mut Vec<u8>) {
+    let start = text.len();
+    for name in names {
+        write_text(name, text);
+        text.push(b',');
     }
+    end_record(start, text);
 }
 
 impl Encoder for Csv {
@@ -42,7 +39,7 @@ impl Encoder for Csv {
     }
 }
 
-fn end_record(start: usize, text: &mut Vec<u8>) {
+pub(super) fn end_record(start: usize, text: &mut Vec<u8>) {
     text.pop_if(|last| *last == b',');
     // Readers skip an empty line, which would lose the row.
     if text.len() == start {
@@ -51,7 +48,7 @@ fn end_record(start: usize, text: &mut Vec<u8>) {
     text.push(b'\n');
 }
 
-fn write_text(field: &str, text: &mut Vec<u8>) {
+pub(super) fn write_text(field: &str, text: &mut Vec<u8>) {
     let is_formula = (field.starts_with(['\t', '\r'])
         || field.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']))
         && !is_plain_number(field);

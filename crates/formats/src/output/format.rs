@@ -104,13 +104,19 @@ impl OutputFormat {
         }
     }
 
-    /// Whether this is an RDF syntax, which holds only triples. The other formats hold every shape.
+    /// Whether this is an RDF syntax, which holds only triples.
     pub fn is_rdf(self) -> bool {
         matches!(self, Self::NTriples | Self::Turtle | Self::RdfXml | Self::JsonLd | Self::EventLines)
     }
 
     /// Refuses a shape that this format cannot hold, so that a caller can ask before it creates a file.
     pub fn check(self, shape: Shape) -> Result<(), WriteError> {
+        if shape == Shape::Rows && !matches!(self, Self::Table | Self::JsonLines | Self::Csv | Self::Parquet)
+        {
+            return Err(WriteError::Format(format!(
+                "{self} holds only the results of SPARQL: use table, jsonl, csv or parquet"
+            )));
+        }
         if self.is_rdf() && shape != Shape::Triples {
             return Err(WriteError::Format(format!(
                 "{self} holds only triples: use CONSTRUCT or DESCRIBE, or a format such as jsonl or csv"

@@ -1,43 +1,80 @@
-//! Rows as JSON objects. An unbound variable is absent.
+//! Rows as JSON objects. An unbound variable is absent, and a typed null is `null`.
 
 use arrow::record_batch::RecordBatch;
 use chrono::SecondsFormat;
 
 use super::cell::Cell;
 use super::rows::{Header, Rows, spelling};
+use super::values::Members;
 use super::{Encoder, WriteError};
 use crate::time;
 
-/// The rows of a batch, each as the object that JSON Lines has for it. To leave out `window_end`, project it
-/// away first.
-pub struct JsonRows {
-    /// `"name":` for each variable.
-    keys: Vec<Vec<u8>>,
-    rows: Rows,
+/// The rows of a batch, each as the object that JSON Lines has for it. To leave out a column, project it away
+/// first.
+pub struct JsonRows(Objects);
+
+enum Objects {
+    Terms(TermObjects),
+    Typed(Members),
 }
 
 impl JsonRows {
-    /// Checks that this is a batch of results.
+    /// Prepares a batch of spellings.
     pub fn new(batch: &RecordBatch) -> Result<Self, WriteError> {
         let header = Header::new(batch.schema_ref())?;
-        Ok(Self::of(&header, Rows::new(&header, batch)?))
+        Ok(Self(Objects::Terms(TermObjects::new(&header, Rows::new(&header, batch)?))))
     }
 
-    fn of(header: &Header, rows: Rows) -> Self {
-        let key = |variable: &String| {
-            let mut key = Vec::new();
-            write_string(variable, &mut key);
-            key.push(b':');
-            key
-        };
-        Self { keys: header.variables.iter().map(key).collect(), rows }
+    /// Prepares a batch of the shape [`Rows`](super::Shape::Rows).
+    pub fn typed(batch: &RecordBatch) -> Result<Self, WriteError> {
+        Ok(Self(Objects::Typed(Members::new(batch.schema_ref().fields(), batch.columns())?)))
     }
 
     /// Appends one row's object, with no line end.
     ///
     /// # Panics
-    /// If the batch has no such row.
+    /// This and the other methods panic if the batch has no such row or column.
     pub fn write(&mut self, row: usize, text: &mut Vec<u8>) {
+        match &mut self.0 {
+            Objects::Terms(objects) => objects.write(row, text),
+            Objects::Typed(members) => members.write_json(row, text),
+        }
+    }
+
+    /// Appends one cell as JSON.
+    pub fn write_value(&mut self, column: usize, row: usize, text: &mut Vec<u8>) {
+        match &mut self.0 {
+            Objects::Terms(objects) => match objects.rows.cell(column, row) {
+                Some(cell) => write_cell(cell, text),
+                None => text.extend_from_slice(b"null"),
+            },
+            Objects::Typed(members) => members.0[column].1.write_json(row, text),
+        }
+    }
+
+    /// Appends one cell as plain text, which for null is none.
+    pub fn write_text(&mut self, column: usize, row: usize, text: &mut Vec<u8>) {
+        match &mut self.0 {
+            Objects::Terms(objects) => {
+                text.extend(objects.rows.cell(column, row).iter().flat_map(|cell| cell.text().bytes()));
+            }
+            Objects::Typed(members) => _ = members.0[column].1.write_text(row, text),
+        }
+    }
+}
+
+struct TermObjects {
+    /// `"name":` for each variable.
+    keys: Vec<Vec<u8>>,
+    rows: Rows,
+}
+
+impl TermObjects {
+    fn new(header: &Header, rows: Rows) -> Self {
+        Self { keys: header.variables.iter().map(|variable| key(variable)).collect(), rows }
+    }
+
+    fn write(&mut self, row: usize, text: &mut Vec<u8>) {
         text.push(b'{');
         if let Some(window_ends) = &mut self.rows.window_ends {
             text.extend_from_slice(b"\"window_end\":\"");
@@ -47,23 +84,34 @@ impl JsonRows {
         for (key, column) in self.keys.iter().zip(&self.rows.columns) {
             let Some(spelling) = spelling(column, row) else { continue };
             text.extend_from_slice(key);
-            match Cell::of(spelling) {
-                cell @ (Cell::Number(..) | Cell::Boolean(_)) => {
-                    text.extend_from_slice(cell.text().as_bytes())
-                }
-                Cell::DateTime(written)
-                    if !written.ends_with('Z')
-                        && let Some(time) = time::date_time(&written) =>
-                {
-                    write_string(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true), text);
-                }
-                cell => write_string(cell.text(), text),
-            }
+            write_cell(Cell::of(spelling), text);
             text.push(b',');
         }
         text.pop_if(|last| *last == b',');
         text.push(b'}');
     }
+}
+
+#[inline]
+fn write_cell(cell: Cell<'_>, text: &mut Vec<u8>) {
+    match cell {
+        cell @ (Cell::Number(..) | Cell::Boolean(_)) => text.extend_from_slice(cell.text().as_bytes()),
+        Cell::DateTime(written)
+            if !written.ends_with('Z')
+                && let Some(time) = time::date_time(&written) =>
+        {
+            write_string(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true), text);
+        }
+        cell => write_string(cell.text(), text),
+    }
+}
+
+/// `"name":`
+pub(super) fn key(name: &str) -> Vec<u8> {
+    let mut key = Vec::new();
+    write_string(name, &mut key);
+    key.push(b':');
+    key
 }
 
 pub(super) fn write_string(string: &str, text: &mut Vec<u8>) {
@@ -80,7 +128,7 @@ pub(super) struct JsonLines(pub Header);
 
 impl Encoder for JsonLines {
     fn encode(&mut self, rows: Rows, text: &mut Vec<u8>) -> Result<(), WriteError> {
-        let mut json = JsonRows::of(&self.0, rows);
+        let mut json = TermObjects::new(&self.0, rows);
         for row in 0..json.rows.count {
             json.write(row, text);
             text.push(b'\n');

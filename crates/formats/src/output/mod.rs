@@ -1,7 +1,8 @@
 //! Batches of results to bytes.
 //!
-//! A batch has an optional first column of timestamps, `window_end`, and then one nullable column of spellings
-//! for each variable. Every format is written as the batches come, in bounded memory.
+//! A batch of [`Shape::Rows`] has columns of any type. Any other has an optional first column of timestamps,
+//! `window_end`, and then one nullable column of spellings for each variable. Every format is written as the
+//! batches come, in bounded memory.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -28,15 +29,19 @@ mod solutions;
 mod sparql;
 mod table;
 mod triples;
+mod typed;
+mod values;
 
 use std::io::{self, Write};
 
 use arrow::datatypes::Schema;
+use arrow::error::ArrowError;
 use arrow::record_batch::RecordBatch;
 
 pub use format::OutputFormat;
 pub use json::JsonRows;
 use rows::{Header, Rows};
+use typed::Typed;
 
 /// The name of the column that holds the instant of a continuous query's row.
 pub const WINDOW_END: &str = "window_end";
@@ -44,7 +49,7 @@ pub const WINDOW_END: &str = "window_end";
 /// The text of this many rows stays in the processor's cache until it is written.
 const SLICE_ROWS: usize = 2048;
 
-/// What the columns after `window_end` mean.
+/// What the columns of a result mean.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
     /// `SELECT`: a column for each variable.
@@ -53,6 +58,8 @@ pub enum Shape {
     Boolean,
     /// `CONSTRUCT` and `DESCRIBE`: subject, predicate and object.
     Triples,
+    /// SQL and PromQL: columns of any Arrow type, none of which is special.
+    Rows,
 }
 
 /// A failure to write, by who must act.
@@ -69,7 +76,13 @@ pub enum WriteError {
     Io(#[from] io::Error),
 }
 
-/// One format. It appends to `text`, which the [`Writer`] empties.
+impl From<ArrowError> for WriteError {
+    fn from(error: ArrowError) -> Self {
+        Self::Format(format!("cannot write the result: {error}"))
+    }
+}
+
+/// One format for spellings. It appends to `text`, which the [`Writer`] empties.
 trait Encoder: Send {
     fn encode(&mut self, rows: Rows, text: &mut Vec<u8>) -> Result<(), WriteError>;
 
@@ -81,11 +94,48 @@ trait Encoder: Send {
     }
 }
 
+enum Body {
+    Terms(Header, Box<dyn Encoder>),
+    Typed(Typed),
+}
+
+impl Body {
+    fn of_terms(
+        format: OutputFormat,
+        shape: Shape,
+        schema: &Schema,
+        text: &mut Vec<u8>,
+    ) -> Result<Self, WriteError> {
+        let header = Header::new(schema)?;
+        if let (Shape::Boolean, 0 | 2..) | (Shape::Triples, 0..=2 | 4..) = (shape, header.variables.len()) {
+            return Err(WriteError::Malformed(format!("{shape:?} with the columns {:?}", header.variables)));
+        }
+        let encoder: Box<dyn Encoder> = match format {
+            OutputFormat::Table => Box::new(table::Table::new(header.names())),
+            OutputFormat::JsonLines => Box::new(json::JsonLines(header.clone())),
+            OutputFormat::Csv => {
+                csv::write_header(header.names(), text);
+                Box::new(csv::Csv)
+            }
+            OutputFormat::Parquet => Box::new(parquet::Parquet::new(&header)?),
+            OutputFormat::SparqlJson => sparql::encoder(sparql::Syntax::Json, shape, &header, text)?,
+            OutputFormat::SparqlXml => sparql::encoder(sparql::Syntax::Xml, shape, &header, text)?,
+            OutputFormat::SparqlCsv => sparql::encoder(sparql::Syntax::Csv, shape, &header, text)?,
+            OutputFormat::SparqlTsv => sparql::encoder(sparql::Syntax::Tsv, shape, &header, text)?,
+            OutputFormat::NTriples => Box::new(triples::Lines { are_events: false }),
+            OutputFormat::EventLines => Box::new(triples::Lines { are_events: true }),
+            OutputFormat::Turtle => Box::new(triples::Graph::turtle()),
+            OutputFormat::RdfXml => Box::new(triples::Graph::rdf_xml()),
+            OutputFormat::JsonLd => Box::new(triples::Graph::json_ld()),
+        };
+        Ok(Self::Terms(header, encoder))
+    }
+}
+
 /// Writes one result. It buffers by itself, and the result is complete only after [`finish`](Self::finish).
 pub struct Writer<W> {
     destination: W,
-    header: Header,
-    encoder: Box<dyn Encoder>,
+    body: Body,
     text: Vec<u8>,
 }
 
@@ -98,43 +148,37 @@ impl<W: Write> Writer<W> {
         schema: &Schema,
     ) -> Result<Self, WriteError> {
         format.check(shape)?;
-        let header = Header::new(schema)?;
-        if let (Shape::Boolean, 0 | 2..) | (Shape::Triples, 0..=2 | 4..) = (shape, header.variables.len()) {
-            return Err(WriteError::Malformed(format!("{shape:?} with the columns {:?}", header.variables)));
-        }
         let mut text = Vec::new();
-        let encoder: Box<dyn Encoder> = match format {
-            OutputFormat::Table => Box::new(table::Table::new(&header)),
-            OutputFormat::JsonLines => Box::new(json::JsonLines(header.clone())),
-            OutputFormat::Csv => Box::new(csv::Csv::new(&header, &mut text)),
-            OutputFormat::Parquet => Box::new(parquet::Parquet::new(&header)?),
-            OutputFormat::SparqlJson => sparql::encoder(sparql::Syntax::Json, shape, &header, &mut text)?,
-            OutputFormat::SparqlXml => sparql::encoder(sparql::Syntax::Xml, shape, &header, &mut text)?,
-            OutputFormat::SparqlCsv => sparql::encoder(sparql::Syntax::Csv, shape, &header, &mut text)?,
-            OutputFormat::SparqlTsv => sparql::encoder(sparql::Syntax::Tsv, shape, &header, &mut text)?,
-            OutputFormat::NTriples => Box::new(triples::Lines { are_events: false }),
-            OutputFormat::EventLines => Box::new(triples::Lines { are_events: true }),
-            OutputFormat::Turtle => Box::new(triples::Graph::turtle()),
-            OutputFormat::RdfXml => Box::new(triples::Graph::rdf_xml()),
-            OutputFormat::JsonLd => Box::new(triples::Graph::json_ld()),
+        let body = match shape {
+            Shape::Rows => Body::Typed(Typed::new(format, schema, &mut text)?),
+            _ => Body::of_terms(format, shape, schema, &mut text)?,
         };
-        Ok(Self { destination, header, encoder, text })
+        Ok(Self { destination, body, text })
     }
 
     /// Writes the rows of a batch.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<(), WriteError> {
+        let (header, encoder) = match &mut self.body {
+            Body::Terms(header, encoder) => (header, encoder),
+            Body::Typed(typed) => {
+                return typed.write(batch, &mut self.text, |text| send(text, &mut self.destination));
+            }
+        };
         for start in (0..batch.num_rows()).step_by(SLICE_ROWS) {
             let slice = batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start));
-            self.encoder.encode(Rows::new(&self.header, &slice)?, &mut self.text)?;
-            self.send()?;
+            encoder.encode(Rows::new(header, &slice)?, &mut self.text)?;
+            send(&mut self.text, &mut self.destination)?;
         }
         Ok(())
     }
 
     /// Sends on the rows so far, for a reader who follows a live query. Parquet has none until the end.
     pub fn flush(&mut self) -> Result<(), WriteError> {
-        self.encoder.flush(&mut self.text);
-        self.send()?;
+        match &mut self.body {
+            Body::Terms(_, encoder) => encoder.flush(&mut self.text),
+            Body::Typed(typed) => typed.flush(&mut self.text),
+        }
+        send(&mut self.text, &mut self.destination)?;
         Ok(self.destination.flush()?)
     }
 
@@ -146,14 +190,17 @@ impl<W: Write> Writer<W> {
     /// Ends the result, and flushes and returns the destination.
     pub fn finish(mut self) -> Result<W, WriteError> {
         self.flush()?;
-        self.encoder.finish(&mut self.destination)?;
+        match self.body {
+            Body::Terms(_, encoder) => encoder.finish(&mut self.destination)?,
+            Body::Typed(typed) => typed.finish(&mut self.destination)?,
+        }
         self.destination.flush()?;
         Ok(self.destination)
     }
+}
 
-    fn send(&mut self) -> io::Result<()> {
-        let result = self.destination.write_all(&self.text);
-        self.text.clear();
-        result
-    }
+fn send(text: &mut Vec<u8>, destination: &mut impl Write) -> Result<(), WriteError> {
+    let result = destination.write_all(text);
+    text.clear();
+    Ok(result?)
 }

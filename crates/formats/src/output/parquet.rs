@@ -16,6 +16,7 @@ use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
@@ -163,13 +164,7 @@ impl Encoder for Parquet {
     fn finish(self: Box<Self>, destination: &mut dyn Write) -> Result<(), WriteError> {
         let mut file = self.spool.into_inner().map_err(failure)?.into_inner().map_err(io::Error::from)?;
         file.rewind()?;
-        let schema = schema(&self.header, &self.kinds);
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(Default::default()))
-            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES_MAX))
-            .build();
-        let mut writer =
-            ArrowWriter::try_new(Vec::new(), Arc::clone(&schema), Some(properties)).map_err(failure)?;
+        let mut groups = RowGroups::new(schema(&self.header, &self.kinds))?;
         for batch in StreamReader::try_new(BufReader::new(file), None).map_err(failure)? {
             let mut columns = batch.map_err(failure)?.columns().to_vec();
             for (column, kind) in
@@ -177,12 +172,37 @@ impl Encoder for Parquet {
             {
                 *column = kind.convert(column.as_string());
             }
-            writer
-                .write(&RecordBatch::try_new(Arc::clone(&schema), columns).map_err(failure)?)
-                .map_err(failure)?;
-            // The writer counts its own offsets, so finished row groups can leave.
-            destination.write_all(&std::mem::take(writer.inner_mut()))?;
+            groups.write(columns, destination)?;
         }
-        Ok(destination.write_all(&writer.into_inner().map_err(failure)?)?)
+        groups.finish(destination)
+    }
+}
+
+/// A Parquet file that leaves one row group after another.
+pub(super) struct RowGroups {
+    pub schema: SchemaRef,
+    writer: ArrowWriter<Vec<u8>>,
+}
+
+impl RowGroups {
+    pub fn new(schema: SchemaRef) -> Result<Self, WriteError> {
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(Default::default()))
+            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES_MAX))
+            .build();
+        // Without Arrow's own schema, readers get plain strings however these are laid out here.
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+        let writer = ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&schema), options);
+        Ok(Self { schema, writer: writer.map_err(failure)? })
+    }
+
+    pub fn write(&mut self, columns: Vec<ArrayRef>, destination: &mut dyn Write) -> Result<(), WriteError> {
+        self.writer.write(&RecordBatch::try_new(Arc::clone(&self.schema), columns)?).map_err(failure)?;
+        // The writer counts its own offsets, so finished row groups can leave.
+        Ok(destination.write_all(&std::mem::take(self.writer.inner_mut()))?)
+    }
+
+    pub fn finish(self, destination: &mut dyn Write) -> Result<(), WriteError> {
+        Ok(destination.write_all(&self.writer.into_inner().map_err(failure)?)?)
     }
 }

@@ -4,6 +4,7 @@ use arrow::array::{Array, AsArray, StringArray, TimestampMillisecondArray};
 use arrow::datatypes::{DataType, Schema, TimeUnit};
 use arrow::record_batch::RecordBatch;
 
+use super::cell::Cell;
 use super::{WINDOW_END, WriteError};
 use crate::time;
 
@@ -57,6 +58,16 @@ impl Rows {
             window_ends: times.transpose()?.map(|times| WindowEnds { times, latest: None }),
             columns: columns.collect::<Result<_, _>>()?,
         })
+    }
+
+    /// The value in a column, counting `window_end`.
+    pub fn cell(&mut self, column: usize, row: usize) -> Option<Cell<'_>> {
+        match (&mut self.window_ends, column) {
+            (Some(window_ends), 0) => Some(Cell::Text(window_ends.text(row).into())),
+            (window_ends, _) => {
+                spelling(&self.columns[column - usize::from(window_ends.is_some())], row).map(Cell::of)
+            }
+        }
     }
 }
 

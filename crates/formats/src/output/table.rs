@@ -8,7 +8,7 @@ use std::iter::repeat_n;
 use unicode_width::UnicodeWidthStr;
 
 use super::cell::Cell;
-use super::rows::{Header, Rows, spelling};
+use super::rows::{Rows, spelling};
 use super::{Encoder, WriteError};
 use crate::text::harmless;
 
@@ -31,10 +31,35 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn new(header: &Header) -> Self {
+    pub fn new<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         let column =
             |name| Column { name: harmless(name).into_owned(), width: name.width(), has_only_numbers: true };
-        Self { columns: header.names().map(column).collect(), held: Vec::new(), has_started: false }
+        Self { columns: names.map(column).collect(), held: Vec::new(), has_started: false }
+    }
+
+    /// Adds a row. Each cell that is not null has its text, and whether that is a number.
+    pub fn push(&mut self, cells: impl Iterator<Item = Option<(impl AsRef<str>, bool)>>, text: &mut Vec<u8>) {
+        let measure = |(column, cell): (&mut Column, Option<(_, bool)>)| {
+            let Some((cell, is_number)) = cell else { return String::new() };
+            let shown = harmless(AsRef::as_ref(&cell)).into_owned();
+            column.width = column.width.max(shown.width().min(COLUMN_WIDTH_MAX));
+            column.has_only_numbers &= is_number;
+            shown
+        };
+        self.held.push(self.columns.iter_mut().zip(cells).map(measure).collect());
+        if self.held.len() == HELD_ROWS_MAX {
+            self.write_held(text);
+        }
+    }
+
+    pub fn write_held(&mut self, text: &mut Vec<u8>) {
+        if !std::mem::replace(&mut self.has_started, true) {
+            self.write_line(self.columns.iter().map(|column| &column.name), text);
+            self.write_line(self.columns.iter().map(|column| "-".repeat(column.width)), text);
+        }
+        for cells in std::mem::take(&mut self.held) {
+            self.write_line(cells.iter(), text);
+        }
     }
 
     fn write_line(&self, cells: impl Iterator<Item = impl AsRef<str>>, text: &mut Vec<u8>) {
@@ -60,30 +85,15 @@ impl Encoder for Table {
         for row in 0..rows.count {
             let window_end = rows.window_ends.as_mut().map(|ends| Some(Cell::Text(ends.text(row).into())));
             let terms = rows.columns.iter().map(|column| spelling(column, row).map(Cell::of));
-            let measure = |(column, cell): (&mut Column, Option<Cell<'_>>)| {
-                let Some(cell) = cell else { return String::new() };
-                let shown = harmless(cell.text()).into_owned();
-                column.width = column.width.max(shown.width().min(COLUMN_WIDTH_MAX));
-                column.has_only_numbers &= matches!(cell, Cell::Number(..) | Cell::NotFinite(_));
-                shown
+            let shown = |cell: Cell<'_>| {
+                (cell.text().to_owned(), matches!(cell, Cell::Number(..) | Cell::NotFinite(_)))
             };
-            self.held.push(
-                self.columns.iter_mut().zip(window_end.into_iter().chain(terms)).map(measure).collect(),
-            );
-            if self.held.len() == HELD_ROWS_MAX {
-                self.flush(text);
-            }
+            self.push(window_end.into_iter().chain(terms).map(|cell| cell.map(shown)), text);
         }
         Ok(())
     }
 
     fn flush(&mut self, text: &mut Vec<u8>) {
-        if !std::mem::replace(&mut self.has_started, true) {
-            self.write_line(self.columns.iter().map(|column| &column.name), text);
-            self.write_line(self.columns.iter().map(|column| "-".repeat(column.width)), text);
-        }
-        for cells in std::mem::take(&mut self.held) {
-            self.write_line(cells.iter(), text);
-        }
+        self.write_held(text);
     }
 }

@@ -16,11 +16,11 @@ const RECENT_BYTES: usize = 64 << 10;
 /// The syntax of a format that is not made of lines.
 pub(super) fn syntax(format: InputFormat) -> Option<RdfFormat> {
     match format {
-        InputFormat::EventLines | InputFormat::NTriples | InputFormat::NQuads => None,
         InputFormat::Turtle => Some(RdfFormat::Turtle),
         InputFormat::TriG => Some(RdfFormat::TriG),
         InputFormat::RdfXml => Some(RdfFormat::RdfXml),
         InputFormat::JsonLd => Some(RdfFormat::JsonLd { profile: JsonLdProfileSet::empty() }),
+        _ => None,
     }
 }
 
