@@ -6,7 +6,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, TableReference, internal_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{Extension, LogicalPlan, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, Extension, LogicalPlan, ScalarUDF};
 use datafusion_proto::bytes::{
     logical_plan_from_bytes_with_extension_codec, logical_plan_to_bytes_with_extension_codec,
 };
@@ -17,7 +17,7 @@ use prost::Message;
 use crate::language::Language;
 use crate::node::{Node, Step};
 use crate::physical::SESSION;
-use crate::plan::{Plan, Schedule};
+use crate::plan::{Emission, Plan, Schedule};
 use crate::{Error, Result};
 
 impl Plan {
@@ -25,18 +25,17 @@ impl Plan {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let logical =
             logical_plan_to_bytes_with_extension_codec(&self.logical, &Codec(Arc::clone(&self.language)))?;
-        postcard::to_allocvec(&(self.schedule(), &logical[..])).map_err(bad_plan)
+        postcard::to_allocvec(&(self.schedule(), self.is_sparse().then(|| self.emission()), &logical[..]))
+            .map_err(bad_plan)
     }
 
     /// The plan of [`to_bytes`](Self::to_bytes), with the functions of `language`.
     pub fn from_bytes(bytes: &[u8], language: Arc<dyn Language>) -> Result<Self> {
-        let (schedule, logical): (Schedule, &[u8]) = postcard::from_bytes(bytes).map_err(bad_plan)?;
+        let (schedule, sparse, logical): (Schedule, Option<Emission>, &[u8]) =
+            postcard::from_bytes(bytes).map_err(bad_plan)?;
         let codec = Codec(Arc::clone(&language));
-        Self::new(
-            logical_plan_from_bytes_with_extension_codec(logical, &SESSION.task_ctx(), &codec)?,
-            schedule,
-            language,
-        )
+        let logical = logical_plan_from_bytes_with_extension_codec(logical, &SESSION.task_ctx(), &codec)?;
+        Ok(sparse.into_iter().fold(Self::new(logical, schedule, language)?, Self::sparse))
     }
 }
 
@@ -71,6 +70,10 @@ impl LogicalExtensionCodec for Codec {
 
     fn try_decode_udf(&self, name: &str, _: &[u8]) -> Result<Arc<ScalarUDF>> {
         self.0.scalar(name)
+    }
+
+    fn try_decode_udaf(&self, name: &str, _: &[u8]) -> Result<Arc<AggregateUDF>> {
+        self.0.accumulator(name)
     }
 
     fn try_encode_table_provider(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, take};
+use arrow::compute::{concat_batches, take, take_arrays};
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef};
 
 use crate::Result;
@@ -11,11 +11,15 @@ use crate::instants::Span;
 
 /// The column that holds a result row's instant.
 pub const INSTANT: &str = "window_end";
-pub(crate) const SINCE: &str = "$since";
-pub(crate) const UNTIL: &str = "$until";
+/// Its name in a result that does not show it.
+pub const HIDDEN_INSTANT: &str = "$instant";
+/// The column that holds where a row's span begins.
+pub const SINCE: &str = "$since";
+/// The column that holds where it ends.
+pub const UNTIL: &str = "$until";
 
 /// Rows in a batch: enough to hide the cost of an operator call, few enough to stay in the cache.
-pub(crate) const BATCH_ROWS: usize = 8192;
+pub const BATCH_ROWS: usize = 8192;
 
 /// The schema of a relation with these value columns.
 pub(crate) fn schema_of(values: impl IntoIterator<Item = FieldRef>) -> SchemaRef {
@@ -56,7 +60,7 @@ pub(crate) fn flat_field(field: &FieldRef) -> FieldRef {
 }
 
 /// Some rows of some columns, flattened.
-pub(crate) fn gather(columns: &[ArrayRef], rows: &UInt32Array) -> Result<Vec<ArrayRef>> {
+pub fn gather(columns: &[ArrayRef], rows: &UInt32Array) -> Result<Vec<ArrayRef>> {
     columns.iter().map(|column| flatten(&take(column, rows, None)?)).collect()
 }
 
@@ -77,18 +81,20 @@ pub(crate) fn bytes_of(batch: &RecordBatch) -> usize {
 
 /// The spans of a batch's rows.
 #[derive(Clone, Copy)]
-pub(crate) struct Spans<'a> {
+pub struct Spans<'a> {
     since: &'a [i64],
     until: &'a [i64],
 }
 
 impl<'a> Spans<'a> {
-    pub(crate) fn of(batch: &'a RecordBatch) -> Self {
+    /// The spans in the last two columns.
+    pub fn of(batch: &'a RecordBatch) -> Self {
         let end = |back: usize| batch.column(batch.num_columns() - back).as_primitive::<Int64Type>().values();
         Self { since: end(2), until: end(1) }
     }
 
-    pub(crate) fn get(self, row: usize) -> Span {
+    /// The span of one row.
+    pub fn get(self, row: usize) -> Span {
         Span::new(self.since[row], self.until[row])
     }
 
@@ -98,20 +104,22 @@ impl<'a> Spans<'a> {
         (!self.since.is_empty() && is_constant(self.since) && is_constant(self.until)).then(|| self.get(0))
     }
 
-    pub(crate) fn iter(self) -> impl ExactSizeIterator<Item = Span> + 'a {
+    /// The span of each row.
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Span> + 'a {
         self.since.iter().zip(self.until).map(|(&since, &until)| Span::new(since, until))
     }
 }
 
 /// The span columns of a batch under construction.
 #[derive(Default)]
-pub(crate) struct SpanColumns {
+pub struct SpanColumns {
     since: Vec<i64>,
     until: Vec<i64>,
 }
 
 impl SpanColumns {
-    pub(crate) fn with_capacity(rows: usize) -> Self {
+    /// No spans yet, but room for them.
+    pub fn with_capacity(rows: usize) -> Self {
         Self { since: Vec::with_capacity(rows), until: Vec::with_capacity(rows) }
     }
 
@@ -123,17 +131,20 @@ impl SpanColumns {
         &self.since
     }
 
-    pub(crate) fn repeat(span: Span, rows: usize) -> Self {
+    /// One span for all rows.
+    pub fn repeat(span: Span, rows: usize) -> Self {
         Self { since: vec![span.since; rows], until: vec![span.until; rows] }
     }
 
+    /// Adds the span of a row.
     #[inline]
-    pub(crate) fn push(&mut self, span: Span) {
+    pub fn push(&mut self, span: Span) {
         self.since.push(span.since);
         self.until.push(span.until);
     }
 
-    pub(crate) fn push_repeated(&mut self, span: Span, rows: usize) {
+    /// Adds one span for several rows.
+    pub fn push_repeated(&mut self, span: Span, rows: usize) {
         self.since.resize(self.since.len() + rows, span.since);
         self.until.resize(self.until.len() + rows, span.until);
     }
@@ -147,7 +158,7 @@ impl SpanColumns {
     }
 
     /// The batch of these spans and their value columns.
-    pub(crate) fn with_values(self, schema: &SchemaRef, mut values: Vec<ArrayRef>) -> Result<RecordBatch> {
+    pub fn with_values(self, schema: &SchemaRef, mut values: Vec<ArrayRef>) -> Result<RecordBatch> {
         values.extend(self.into_columns());
         Ok(RecordBatch::try_new(Arc::clone(schema), values)?)
     }
@@ -168,6 +179,19 @@ pub(crate) struct Chosen {
 }
 
 impl Chosen {
+    pub(crate) fn with_capacity(rows: usize) -> Self {
+        Self { rows: Vec::with_capacity(rows), spans: SpanColumns::with_capacity(rows) }
+    }
+
+    /// The chosen rows of `columns`, whose types stay, and their spans. If those are all rows, none is copied.
+    pub(crate) fn out_of(self, columns: &[ArrayRef]) -> Result<(Vec<ArrayRef>, SpanColumns)> {
+        let is_all = |column: &ArrayRef| self.rows.iter().copied().eq(0..column.len() as u32);
+        if columns.first().is_none_or(is_all) {
+            return Ok((columns.to_vec(), self.spans));
+        }
+        Ok((take_arrays(columns, &UInt32Array::from(self.rows), None)?, self.spans))
+    }
+
     #[inline]
     pub(crate) fn push(&mut self, row: u32, span: Span) {
         self.rows.push(row);

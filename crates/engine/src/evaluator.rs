@@ -13,6 +13,7 @@ use datafusion::physical_plan::execution_plan::reset_plan_states;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::Result;
+use crate::arrivals::{Age, Arrivals, Positions, affected};
 use crate::exec::{Batches, with_scope};
 use crate::instants::{Instants, Span};
 use crate::ordered::run_ahead;
@@ -72,13 +73,50 @@ impl Evaluator {
     /// Starts to evaluate the plan at `instants` over `streams`. The query's own first instant is at or after
     /// `since`, which matters to one that compares an instant with the one before.
     pub fn evaluate(&mut self, instants: Instants, since: i64, streams: Streams) -> Evaluation<'_> {
-        let slices = Slices::new(&self.plan, instants, &streams, self.options.cores.get());
+        let spans = vec![instants.span()];
+        self.start(Scope::new(streams, instants), spans, since)
+    }
+
+    /// The same for a plan that emits [early](crate::Emission::Early). Instants after `closed_through_ms` are
+    /// still open, and have only the rows that are complete.
+    pub fn evaluate_open(
+        &mut self,
+        instants: Instants,
+        closed_through_ms: i64,
+        streams: Streams,
+    ) -> Evaluation<'_> {
+        let spans = vec![instants.span()];
+        self.start(
+            Scope { closed_through: Some(closed_through_ms), ..Scope::new(streams, instants) },
+            spans,
+            i64::MIN,
+        )
+    }
+
+    /// For a plan that emits [on arrival](crate::Emission::Arrival): the rows whose last input is among the
+    /// events at `positions`, in the order of their times.
+    pub fn evaluate_arrivals(&mut self, positions: &Positions, streams: Streams) -> Result<Evaluation<'_>> {
+        let spans = affected(self.plan.reaches(), positions, &streams)?;
+        let arrivals = Some(Arrivals { positions: Arc::new(positions.clone()), age: Age::New, sides: None });
+        let scope = Scope { arrivals, ..Scope::new(streams, self.plan.schedule().instants(Span::ALWAYS)) };
+        let mut evaluation = self.start(scope, spans, i64::MIN);
+        evaluation.slices.skip_learning();
+        Ok(evaluation)
+    }
+
+    fn start(&mut self, scope: Scope, spans: Vec<Span>, since: i64) -> Evaluation<'_> {
+        let (reaches, cores) = (self.plan.reaches(), self.options.cores.get());
+        let mut slices = Slices::new(reaches, &scope.instants, spans, &scope.streams, cores);
+        if self.plan.counts_instants {
+            slices.bound_instants();
+        }
         Evaluation {
-            wide: slices.is_deep(),
+            // What one slice recalls is what the slice before has left.
+            wide: slices.is_deep() || reaches.iter().any(|reach| reach.recalls),
+            scope: Scope { live: self.options.live, ..scope },
             evaluator: self,
             slices,
             since,
-            streams,
             running: VecDeque::new(),
         }
     }
@@ -118,7 +156,8 @@ pub struct Evaluation<'a> {
     evaluator: &'a mut Evaluator,
     slices: Slices,
     since: i64,
-    streams: Streams,
+    /// What the scopes of all slices share.
+    scope: Scope,
     /// Whether all cores work on one slice at a time, and not each on its own.
     wide: bool,
     running: VecDeque<Running>,
@@ -165,7 +204,7 @@ impl Evaluation<'_> {
             let Some(Slice { instants, events }) = self.slices.next() else { break };
             let Span { since, until } = instants.span();
             let previous = instants.within(Span::new(self.since, since)).last();
-            let scope = Scope { streams: self.streams.clone(), instants, previous, live, only: None };
+            let scope = Scope { previous, ..self.scope.at(instants) };
             let batches = plan.execute(0, with_scope(&self.evaluator.context, Arc::new(scope)))?.boxed();
             let batches = if live { batches } else { run_ahead(batches) };
             self.running.push_back(Running { batches, until, events, rows: 0 });

@@ -13,7 +13,7 @@ use datafusion::common::{SharedResult, internal_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, reset_plan_states};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PhysicalExpr,
@@ -27,7 +27,8 @@ use crate::columns::{BATCH_ROWS, bytes_of, concatenate};
 use crate::scope::Scope;
 use crate::{Error, Result};
 
-pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+/// Rows on their way from one operator to the next.
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// The work of one node. The operator lives as long as the physical plan, and so may keep caches.
 pub(crate) trait Operator: Send + Sync + 'static {
@@ -61,7 +62,7 @@ impl<B: Blocking> Operator for B {
 }
 
 /// Rows in memory, counted against the memory limit.
-pub(crate) struct Held {
+pub struct Held {
     pub(crate) rows: RecordBatch,
     _memory: MemoryReservation,
 }
@@ -82,6 +83,12 @@ impl Run {
     pub(crate) fn scoped(&self, scope: Scope) -> Self {
         let scope = Arc::new(scope);
         Self { context: with_scope(&self.context, Arc::clone(&scope)), scope, ..self.clone() }
+    }
+
+    /// Another execution of the inputs, which shares nothing with this one but their caches.
+    pub(crate) fn again(&self, scope: Scope) -> Result<Self> {
+        let inputs = self.inputs.iter().cloned().map(reset_plan_states).collect::<Result<_>>()?;
+        Ok(Self { inputs, ..self.scoped(scope) })
     }
 
     /// The consecutive items, of `count`, that fall to a partition.

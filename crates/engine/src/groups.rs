@@ -1,13 +1,31 @@
 //! A counting sort of rows by the numbers of their keys.
 
+use arrow::array::ArrayRef;
+
+use crate::Result;
+use crate::keys::KeyTable;
+
 /// Row numbers, grouped by key.
-pub(crate) struct Groups {
+pub struct Groups {
     /// Where each key's rows begin in `rows`, and where the last key's end.
     starts: Vec<u32>,
     rows: Vec<u32>,
 }
 
 impl Groups {
+    /// Groups `rows` rows by their values in `keys`, and puts each group in the order of `rank`. Rows of equal
+    /// rank keep their order.
+    pub fn by<R: Ord>(keys: &[ArrayRef], rows: usize, rank: impl Fn(u32) -> R) -> Result<Self> {
+        let mut table = KeyTable::default();
+        let numbers = table.intern(keys, rows)?;
+        Ok(Self::new(pairs(&numbers), table.len(), rank))
+    }
+
+    /// The rows of each key, in the order in which the keys first appear.
+    pub fn iter(&self) -> impl Iterator<Item = &[u32]> {
+        self.starts.windows(2).map(|bounds| &self.rows[bounds[0] as usize..bounds[1] as usize])
+    }
+
     /// Groups `(row, key)` pairs by key, and puts each group in the order of `rank`, which is cheapest when the
     /// rows already come that way.
     pub(crate) fn new<R: Ord>(

@@ -47,6 +47,14 @@ impl Span {
         self.since <= time && time < self.until
     }
 
+    /// The same span, `later_ms` later. One without a beginning or an end stays so.
+    #[must_use]
+    pub fn shifted(self, later_ms: i64) -> Self {
+        let shift =
+            |end: i64| if end == i64::MIN || end == i64::MAX { end } else { end.saturating_add(later_ms) };
+        Self::new(shift(self.since), shift(self.until))
+    }
+
     /// The time that lies inside both.
     #[must_use]
     pub fn intersect(self, other: Self) -> Self {
@@ -76,8 +84,18 @@ impl Grid {
         self.step_ms
     }
 
+    /// The same points, `later_ms` later.
+    #[must_use]
+    pub fn shifted(self, later_ms: i64) -> Self {
+        Self::new(self.step_ms, self.phase_ms + later_ms % self.step_ms)
+    }
+
     /// The latest point at or before `time`.
+    #[inline]
     pub fn floor(self, time: i64) -> i64 {
+        if self.step_ms == 1 {
+            return time;
+        }
         let past = time.rem_euclid(self.step_ms) - self.phase_ms;
         time.saturating_sub(if past < 0 { past + self.step_ms } else { past })
     }
@@ -99,6 +117,20 @@ impl Instants {
     /// The points of any of `grids` within `span`.
     pub fn new(grids: impl Into<Arc<[Grid]>>, span: Span) -> Self {
         Self { grids: grids.into(), span }
+    }
+
+    /// The points of `grid` within `span`, whose span begins with the first.
+    pub fn on(grid: Grid, span: Span) -> Self {
+        Self::new([grid], Span::new(grid.after(span.since.saturating_sub(1)), span.until))
+    }
+
+    /// The same instants, `later_ms` later.
+    #[must_use]
+    pub fn shifted(&self, later_ms: i64) -> Self {
+        Self {
+            grids: self.grids.iter().map(|grid| grid.shifted(later_ms)).collect(),
+            span: self.span.shifted(later_ms),
+        }
     }
 
     /// One instant.

@@ -1,6 +1,6 @@
 //! Numbers the distinct keys of an operator, so that everything after works on small integers.
 //!
-//! A key is compared by a 128-bit code: the value itself for a single 128-bit column, and otherwise a hash
+//! A key is compared by a 128-bit code: the value itself for a single column of numbers, and otherwise a hash
 //! under a secret that is random for each process, at which width a collision is not a practical concern.
 //! Nulls are equal to each other.
 
@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::concat;
-use arrow::datatypes::{Decimal128Type, FieldRef, Int32Type};
+use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Float64Type, Int32Type};
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128_with_secret;
@@ -197,7 +197,7 @@ impl DictionaryNumbers {
     fn switch_to(&mut self, entries: &ArrayRef) -> Result<()> {
         if !self.entries.as_ref().is_some_and(|known| known.to_data().ptr_eq(&entries.to_data())) {
             let numbers = vec![Self::UNKNOWN; entries.len()];
-            *self = Self { entries: Some(Arc::clone(entries)), codes: column_codes(entries)?, numbers };
+            *self = Self { entries: Some(Arc::clone(entries)), codes: codes(entries)?, numbers };
         }
         Ok(())
     }
@@ -239,31 +239,63 @@ fn number_rows(
 
 fn row_codes(columns: &[ArrayRef]) -> Result<ScalarBuffer<i128>> {
     let secret = &*SECRET;
-    let mut codes = column_codes(&flatten(&columns[0])?)?;
+    let mut all = codes(&columns[0])?;
     for column in &columns[1..] {
         let mix = |(left, right): (&i128, &i128)| {
             xxh3_128_with_secret([left.to_le_bytes(), right.to_le_bytes()].as_flattened(), secret) as i128
         };
-        codes = codes.iter().zip(&column_codes(&flatten(column)?)?).map(mix).collect();
+        all = all.iter().zip(&codes(column)?).map(mix).collect();
     }
-    Ok(codes)
+    Ok(all)
 }
 
-fn column_codes(column: &ArrayRef) -> Result<ScalarBuffer<i128>> {
-    let hash = |bytes: &[u8]| xxh3_128_with_secret(bytes, &*SECRET) as i128;
-    Ok(match column.as_primitive_opt::<Decimal128Type>() {
-        Some(wide) if wide.null_count() == 0 => wide.values().clone(),
-        Some(wide) => {
-            let null = hash(b"null");
-            wide.iter().map(|value| value.unwrap_or(null)).collect()
+/// A code for each value of a column. Within one process, equal codes mean equal values.
+pub fn codes(column: &ArrayRef) -> Result<ScalarBuffer<i128>> {
+    let secret = &*SECRET;
+    let hash = |bytes: &[u8]| xxh3_128_with_secret(bytes, secret) as i128;
+    // No text is these bytes, and no narrower number is likely to be their hash.
+    let null = hash(b"\xff");
+    let all: ScalarBuffer<i128> = match column.data_type() {
+        DataType::Decimal128(..) => column.as_primitive::<Decimal128Type>().values().clone(),
+        DataType::Utf8 => {
+            column.as_string::<i32>().iter().map(|text| hash(text.unwrap_or("").as_bytes())).collect()
         }
-        None => {
-            let converter = RowConverter::new(vec![SortField::new(column.data_type().clone())])?;
-            converter
-                .convert_columns(std::slice::from_ref(column))?
-                .iter()
-                .map(|row| hash(row.data()))
-                .collect()
+        // Adding zero makes the two zeros one.
+        DataType::Float64 => column
+            .as_primitive::<Float64Type>()
+            .values()
+            .iter()
+            .map(|value| (value + 0.0).to_bits().into())
+            .collect(),
+        DataType::Dictionary(..) => match column.as_dictionary_opt::<Int32Type>() {
+            Some(dictionary) if dictionary.values().len() <= dictionary.len() => {
+                let entries = codes(dictionary.values())?;
+                let code = |&entry: &i32| entries.get(entry as usize).copied().unwrap_or(null);
+                dictionary.keys().values().iter().map(code).collect()
+            }
+            _ => return codes(&flatten(column)?),
+        },
+        other => match other.primitive_width() {
+            Some(4) => {
+                column.to_data().buffer::<u32>(0)[..column.len()].iter().map(|&bits| bits.into()).collect()
+            }
+            Some(8) => {
+                column.to_data().buffer::<u64>(0)[..column.len()].iter().map(|&bits| bits.into()).collect()
+            }
+            _ => {
+                let converter = RowConverter::new(vec![SortField::new(other.clone())])?;
+                converter
+                    .convert_columns(std::slice::from_ref(column))?
+                    .iter()
+                    .map(|row| hash(row.data()))
+                    .collect()
+            }
+        },
+    };
+    Ok(match column.nulls().filter(|nulls| nulls.null_count() > 0) {
+        Some(nulls) => {
+            all.iter().zip(nulls).map(|(&code, is_valid)| if is_valid { code } else { null }).collect()
         }
+        None => all,
     })
 }

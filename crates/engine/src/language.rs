@@ -4,12 +4,15 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::logical_expr::ScalarUDF;
+use bifrons_diagnostic::QueryError;
+use datafusion::common::internal_err;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 
-use crate::Result;
+use crate::custom::CustomOperator;
 use crate::panes::AggregateFunction;
 use crate::part::Source;
 use crate::runs::RunSource;
+use crate::{Error, Result};
 
 /// Turns the descriptions in a plan into code.
 ///
@@ -33,9 +36,36 @@ pub trait Language: Debug + Send + Sync {
     /// The scalar function of this name.
     fn scalar(&self, name: &str) -> Result<Arc<ScalarUDF>>;
 
+    /// The aggregate function of this name, for one of [DataFusion's operators](crate::Relation::through).
+    fn accumulator(&self, name: &str) -> Result<Arc<AggregateUDF>> {
+        internal_err!("the language has no accumulator {name}")
+    }
+
+    /// The operator that a [`Custom`](crate::Custom) step describes.
+    fn operator(&self, description: &str) -> Result<Arc<dyn CustomOperator>> {
+        internal_err!("the language has no operator {description}")
+    }
+
     /// The size of what the language has remembered about the values in flight.
     fn remembered_bytes(&self) -> usize;
 
     /// Drops it. The engine calls this only when no row and no cache holds such a value.
     fn forget(&self);
+}
+
+/// Why a query has no plan.
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    /// Its author must change it.
+    #[error(transparent)]
+    Query(#[from] Box<QueryError>),
+    /// The engine refused the plan, which is a fault in Bifrons.
+    #[error(transparent)]
+    Engine(#[from] Error),
+}
+
+impl From<QueryError> for CompileError {
+    fn from(error: QueryError) -> Self {
+        Self::Query(Box::new(error))
+    }
 }

@@ -15,8 +15,10 @@
 //!   supplies its sources and functions through [`Language`].
 //! - Whatever an [`Evaluator`] keeps between evaluations is a cache, and dropping it changes no answer.
 
+mod arrivals;
 mod codec;
 mod columns;
+mod custom;
 mod density;
 mod describe;
 mod evaluator;
@@ -26,6 +28,7 @@ mod instants;
 mod keys;
 mod language;
 mod node;
+mod numeric;
 mod operators;
 mod ordered;
 mod panes;
@@ -36,21 +39,33 @@ mod reach;
 mod relation;
 mod runs;
 mod scope;
+mod seasons;
 mod slices;
+mod timing;
 mod window;
 
 pub use datafusion::common::{DataFusionError as Error, Result};
 
-pub use crate::columns::{INSTANT, flatten};
+pub use crate::arrivals::Positions;
+pub use crate::columns::{
+    BATCH_ROWS, HIDDEN_INSTANT, INSTANT, SINCE, SpanColumns, Spans, UNTIL, flatten, gather,
+};
+pub use crate::custom::{Custom, CustomOperator, Invocation};
 pub use crate::evaluator::{Evaluation, Evaluator, Options, Progress};
+pub use crate::exec::{Batches, Held};
+pub use crate::groups::Groups;
 pub use crate::instants::{Grid, Instants, Span};
-pub use crate::language::Language;
+pub use crate::keys::codes;
+pub use crate::language::{CompileError, Language};
 pub use crate::node::{Call, Change, JoinKind, Limit, Order, Scan};
+pub use crate::numeric::{Compensated, Moments};
 pub use crate::panes::{AggregateFunction, Fold, Frames, Panes, Sweep};
 pub use crate::part::{PartReader, Selection, Source};
-pub use crate::plan::{Plan, Schedule};
+pub use crate::plan::{Emission, Plan, Schedule};
 pub use crate::reach::Reach;
 pub use crate::relation::{Relation, column};
 pub use crate::runs::{RunBatch, RunSource, Runs};
 pub use crate::scope::{Events, Streams};
+pub use crate::seasons::{PERIODS_MAX, Season, Statistic, time_zone};
+pub use crate::timing::{Depth, Rewindow};
 pub use crate::window::{Sliding, Window};

@@ -8,7 +8,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::instants::Grid;
+use crate::custom::Custom;
+use crate::instants::{Grid, Span};
+use crate::seasons::Season;
+use crate::timing::{Depth, Rewindow};
 use crate::window::Window;
 
 /// The events of a stream in a window, one row each.
@@ -101,6 +104,31 @@ pub(crate) enum Step {
         duration_ms: i64,
     },
     Changes(Change),
+    Shift {
+        later_ms: i64,
+    },
+    Tick,
+    Rewindow(Rewindow),
+    Meet,
+    Early {
+        is_complete: String,
+    },
+    Whole {
+        grid: Grid,
+        bounds: Span,
+    },
+    Recall {
+        keys: Vec<String>,
+        depth: Depth,
+    },
+    Linger {
+        keys: Vec<String>,
+        duration_ms: i64,
+    },
+    Seasonal(Season),
+    Custom(Custom),
+    /// Makes one partition of all, for an operator of DataFusion's that needs all rows together.
+    Gather,
     Expand(Vec<Order>),
     /// Keeps the rows of a constant input for as long as the log does not change them.
     Keep,
@@ -194,6 +222,24 @@ impl fmt::Display for Step {
             Self::Trail { duration_ms, .. } => write!(out, "Pool the last {duration_ms} ms"),
             Self::Changes(Change::Entered) => write!(out, "Rows that entered"),
             Self::Changes(Change::Left) => write!(out, "Rows that left"),
+            Self::Shift { later_ms } => write!(out, "Shift by {later_ms} ms"),
+            Self::Tick => write!(out, "Repeat for each instant"),
+            Self::Rewindow(Rewindow { time, window, .. }) => {
+                write!(out, "Window of {} ms on {time}, every {} ms", window.range_ms, window.grid.step_ms())
+            }
+            Self::Meet => write!(out, "Each pair once, when its later row comes"),
+            Self::Early { .. } => write!(out, "Complete groups before the watermark"),
+            Self::Whole { .. } => write!(out, "All of history"),
+            Self::Recall { keys, depth: Depth::Rows(count) } => {
+                write!(out, "Recall the last {count} rows{}", list("per", keys))
+            }
+            Self::Recall { keys, .. } => write!(out, "Recall the open session{}", list("per", keys)),
+            Self::Linger { duration_ms, .. } => write!(out, "Keep silent groups for {duration_ms} ms"),
+            Self::Seasonal(Season { value, periods, period_ms, .. }) => {
+                write!(out, "Compare {value} with {periods} earlier periods of {period_ms} ms")
+            }
+            Self::Custom(custom) => out.write_str(&custom.label),
+            Self::Gather => write!(out, "Gather"),
             Self::Expand(order) => write!(out, "Rows per instant{}", sorted(order)),
             Self::Keep => write!(out, "Keep"),
         }

@@ -1,11 +1,13 @@
 //! Runs several streams of batches at once and reads them one after another.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use futures::StreamExt;
 use tokio::sync::mpsc;
 
-use crate::exec::{Batches, step_aside};
+use crate::exec::{Batches, Operator, Run, step_aside};
 use crate::{Error, Result};
 
 /// How many batches a stream may be ahead of its reader. When that many wait, it pauses.
@@ -39,4 +41,19 @@ pub(crate) fn in_order(mut partitions: Vec<Batches>) -> Batches {
         return partitions.remove(0);
     }
     futures::stream::iter(partitions.into_iter().map(run_ahead).collect::<Vec<_>>()).flatten().boxed()
+}
+
+/// Makes one partition of all.
+pub(crate) struct Gather;
+
+impl Operator for Gather {
+    type Shared = ();
+
+    async fn prepare(&self, _: &Run) -> Result<Arc<()>> {
+        Ok(Arc::new(()))
+    }
+
+    fn stream(self: Arc<Self>, _: Arc<()>, run: Run, _: usize) -> Result<Batches> {
+        Ok(in_order(run.inputs(0)?))
+    }
 }

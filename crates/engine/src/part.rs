@@ -12,6 +12,7 @@ use arrow::datatypes::{Int64Type, TimestampMillisecondType};
 use bifrons_log::Part;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::instants::Span;
 use crate::scope::Events;
@@ -76,6 +77,14 @@ impl Selection {
         }
     }
 
+    /// These rows of a whole column of integers.
+    pub(crate) fn values_of(&self, column: &ScalarBuffer<i64>) -> ScalarBuffer<i64> {
+        match self {
+            Self::Range(range) => column.slice(range.start, range.len()),
+            Self::Rows(rows) => rows.values().iter().map(|&row| column[row as usize]).collect(),
+        }
+    }
+
     /// These rows of a whole column of the part.
     pub fn of(&self, column: &dyn Array) -> Result<ArrayRef> {
         Ok(match self {
@@ -95,8 +104,8 @@ impl Weighter<ColumnKey, ArrayRef> for ColumnBytes {
     }
 }
 
-/// A part's id, a column's name, and what was made of the column.
-type ColumnKey = (u64, &'static str, &'static str);
+/// A part's id, the hash of a column's name, and what was made of the column.
+type ColumnKey = (u64, u128, &'static str);
 
 /// Decoded columns, for all queries.
 pub(crate) type ColumnCache = LazyLock<Cache<ColumnKey, ArrayRef, ColumnBytes>>;
@@ -133,13 +142,13 @@ impl PartReader {
     }
 
     /// A whole column as it is stored.
-    pub fn column(&self, name: &'static str) -> Result<ArrayRef> {
+    pub fn column(&self, name: &str) -> Result<ArrayRef> {
         self.derived(name, "", || self.column_in_passing(name))
     }
 
     /// The same, for a column that is not worth caching because what is derived from it is.
-    pub fn column_in_passing(&self, name: &'static str) -> Result<ArrayRef> {
-        self.remembered((self.part.id(), name, "in passing"), || {
+    pub fn column_in_passing(&self, name: &str) -> Result<ArrayRef> {
+        self.remembered((self.part.id(), xxh3_128(name.as_bytes()), "in passing"), || {
             self.part.read(name).map_err(|error| Error::External(Box::new(error)))
         })
     }
@@ -147,11 +156,11 @@ impl PartReader {
     /// What `make` derives from the column `name`, known to the cache as `form`.
     pub fn derived(
         &self,
-        name: &'static str,
+        name: &str,
         form: &'static str,
         make: impl FnOnce() -> Result<ArrayRef>,
     ) -> Result<ArrayRef> {
-        let key = (self.part.id(), name, form);
+        let key = (self.part.id(), xxh3_128(name.as_bytes()), form);
         self.remembered(key, || match self.cache {
             Some(cache) => cache.get_or_insert_with(&key, make),
             None => make(),
@@ -191,10 +200,20 @@ impl PartReader {
             }
         }
         if self.part.position_span().0 < events.from_position {
-            let positions = self.column("position")?;
-            let positions = positions.as_primitive::<Int64Type>().values();
-            rows.retain(|row| positions[row] as u64 >= events.from_position);
+            self.keep_positions(events.from_position..u64::MAX, &mut rows)?;
         }
         Ok(rows)
+    }
+
+    /// Drops the rows from position `end` on.
+    pub(crate) fn keep_before(&self, end: u64, rows: &mut Selection) -> Result<()> {
+        if self.part.position_span().1 < end { Ok(()) } else { self.keep_positions(0..end, rows) }
+    }
+
+    fn keep_positions(&self, wanted: Range<u64>, rows: &mut Selection) -> Result<()> {
+        let positions = self.column("position")?;
+        let positions = positions.as_primitive::<Int64Type>().values();
+        rows.retain(|row| wanted.contains(&(positions[row] as u64)));
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
+use datafusion::execution::config::SessionConfig;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNode};
@@ -21,14 +22,19 @@ use crate::operators::aggregate::{Aggregate, Recipe};
 use crate::operators::closure::Closure;
 use crate::operators::distinct::Distinct;
 use crate::operators::expand::Expand;
+use crate::operators::history::{History, Recall, Whole};
 use crate::operators::join::{Condition, Join, Side};
 use crate::operators::keep::Kept;
 use crate::operators::leaves::{Clock, Table};
 use crate::operators::limit::LimitOperator;
+use crate::operators::linger::Linger;
 use crate::operators::retime::{Changes, Trail};
 use crate::operators::rolling::Rolling;
 use crate::operators::scan::ScanOperator;
+use crate::operators::seasonal::Seasonal;
+use crate::operators::spans::{Early, Meet, Respanned, RewindowOperator, Shift, Tick};
 use crate::operators::standing::Standing;
+use crate::ordered::Gather;
 use crate::plan::Plan;
 use crate::reach::{Reach, is_constant};
 
@@ -36,6 +42,7 @@ use crate::reach::{Reach, is_constant};
 /// tie a plan to one execution.
 pub(crate) static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     SessionStateBuilder::new()
+        .with_config(SessionConfig::new().with_target_partitions(1))
         .with_optimizer_rules(Vec::new())
         .with_physical_optimizer_rules(Vec::new())
         .build()
@@ -82,6 +89,8 @@ impl Planner {
         let language = self.language.as_ref();
         let place = Place { node, inputs, partitions: self.partitions(node, inputs) };
         let input = |index: usize| node.inputs[index].schema().as_arrow();
+        let history =
+            || History { reaches: Reach::all(&node.inputs[0]), drivers: Reach::drivers(&node.inputs[0]) };
         if let Some(rolling) = Rolling::of(node, language)? {
             return Ok(place.run(rolling));
         }
@@ -105,6 +114,29 @@ impl Planner {
             }
             Step::Trail { grid, duration_ms } => place.run(Trail { grid: *grid, duration_ms: *duration_ms }),
             Step::Changes(change) => place.run(Changes(*change)),
+            Step::Shift { later_ms } => place.run(Respanned(Shift { later_ms: *later_ms })),
+            Step::Tick => place.run(Tick),
+            Step::Rewindow(rewindow) => {
+                let time = input(0).index_of(&rewindow.time)?;
+                place.run(Respanned(RewindowOperator { rewindow: rewindow.clone(), time }))
+            }
+            Step::Meet => place.run(Respanned(Meet)),
+            Step::Early { is_complete } => {
+                place.run(Respanned(Early { is_complete: input(0).index_of(is_complete)? }))
+            }
+            &Step::Whole { grid, bounds } => {
+                place.run(Whole { history: history(), grid, bounds, cores: self.width.constant })
+            }
+            Step::Recall { keys, depth } => {
+                let keys = positions(input(0), keys)?;
+                place.run(Recall { history: history(), keys, depth: *depth, memories: Default::default() })
+            }
+            Step::Linger { keys, duration_ms } => {
+                place.run(Linger { keys: positions(input(0), keys)?, duration_ms: *duration_ms })
+            }
+            Step::Seasonal(season) => place.run(Seasonal::new(season.clone(), Reach::all(&node.inputs[0]))),
+            Step::Custom(custom) => place.run(language.operator(&custom.description)?),
+            Step::Gather => place.run(Gather),
             Step::Expand(order) => {
                 let names: Vec<_> =
                     node.schema.fields().iter().skip(1).map(|field| field.name().clone()).collect();
@@ -117,9 +149,15 @@ impl Planner {
     fn partitions(&self, node: &Node, inputs: &[Arc<dyn ExecutionPlan>]) -> usize {
         match &node.step {
             Step::Table(_) | Step::Clock | Step::Expand(_) => 1,
-            Step::Join { .. } | Step::Trail { .. } | Step::Changes(_) => {
-                inputs[0].output_partitioning().partition_count()
-            }
+            Step::Whole { .. } | Step::Custom(_) | Step::Gather => 1,
+            Step::Join { .. }
+            | Step::Trail { .. }
+            | Step::Changes(_)
+            | Step::Shift { .. }
+            | Step::Tick
+            | Step::Rewindow(_)
+            | Step::Meet
+            | Step::Early { .. } => inputs[0].output_partitioning().partition_count(),
             Step::Scan(scan) if !scan.window.is_fixed() => self.width.changing,
             Step::Keep => self.width.changing,
             _ if node.inputs.iter().all(is_constant) => self.width.constant,

@@ -34,18 +34,34 @@ impl Schedule {
 
     /// From the first to the last instant at which a driving window holds an event, if one ever does.
     pub fn extent(&self, streams: &Streams) -> Result<Option<Span>> {
-        let mut extent: Option<Span> = None;
-        for (stream, window) in &self.drivers {
-            if let Some((first, last)) = held_times(streams, stream, *window)? {
-                let own = Span::new(window.holds(first).since, window.holds(last).until);
-                extent =
-                    Some(extent.map_or(own, |other| {
-                        Span::new(own.since.min(other.since), own.until.max(other.until))
-                    }));
-            }
-        }
-        Ok(extent)
+        extent(&self.drivers, streams)
     }
+}
+
+pub(crate) fn extent(drivers: &[(String, Sliding)], streams: &Streams) -> Result<Option<Span>> {
+    let mut extent: Option<Span> = None;
+    for (stream, window) in drivers {
+        if let Some((first, last)) = held_times(streams, stream, *window)? {
+            let own = Span::new(window.holds(first).since, window.holds(last).until);
+            extent = Some(
+                extent.map_or(own, |other| Span::new(own.since.min(other.since), own.until.max(other.until))),
+            );
+        }
+    }
+    Ok(extent)
+}
+
+/// When a live query gives its rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Emission {
+    /// It has no instants, and one answer.
+    Once,
+    /// When the watermark reaches their instant.
+    Watermark,
+    /// The same, and [complete ones before](crate::Evaluator::evaluate_open).
+    Early,
+    /// Each once, [when its last input is stored](crate::Evaluator::evaluate_arrivals).
+    Arrival,
 }
 
 /// The times of the earliest and latest event that a window ever holds.
@@ -88,6 +104,8 @@ pub struct Plan {
     pub(crate) language: Arc<dyn Language>,
     schedule: Schedule,
     reaches: Vec<Reach>,
+    emission: Emission,
+    is_sparse: bool,
     /// Whether an operator holds a row for each instant, even where there is no event.
     pub(crate) counts_instants: bool,
 }
@@ -102,11 +120,29 @@ impl Plan {
         };
         Ok(Self {
             reaches: Reach::all(&logical),
+            emission: if schedule.grids.is_empty() { Emission::Once } else { Emission::Watermark },
+            is_sparse: false,
             counts_instants: logical.exists(counts)?,
             logical,
             language,
             schedule,
         })
+    }
+
+    /// The same plan, which has rows only while a driving window holds an event, and gives them by `emission`.
+    #[must_use]
+    pub fn sparse(self, emission: Emission) -> Self {
+        Self { emission, is_sparse: true, ..self }
+    }
+
+    /// When a live query gives its rows.
+    pub fn emission(&self) -> Emission {
+        self.emission
+    }
+
+    /// Whether there are rows only while a driving window holds an event, so that gaps cost nothing.
+    pub fn is_sparse(&self) -> bool {
+        self.is_sparse
     }
 
     /// The schema of the results.

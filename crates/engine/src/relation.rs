@@ -10,6 +10,8 @@ use crate::Result;
 use crate::columns::{INSTANT, SINCE, UNTIL, flat_field, schema_of, values};
 use crate::instants::Grid;
 use crate::node::{Call, Change, JoinKind, Limit, Node, Order, Scan, Step};
+use crate::reach::Reach;
+use crate::window::Sliding;
 
 /// A reference to a column by its exact name.
 pub fn column(name: &str) -> Expr {
@@ -18,8 +20,8 @@ pub fn column(name: &str) -> Expr {
 
 /// A bag of rows that changes over time.
 ///
-/// Each method is described by what it does at any one instant. Only [`scan`](Self::scan),
-/// [`filter`](Self::filter) and [`project`](Self::project) give dictionary columns.
+/// Each method is described by what it does at any one instant. A dictionary column stays one only through
+/// methods that treat each row by itself.
 #[derive(Clone, Debug)]
 pub struct Relation(pub(crate) Arc<LogicalPlan>);
 
@@ -47,6 +49,17 @@ impl Relation {
     /// Whether the rows are the same at every instant.
     pub fn is_constant(&self) -> bool {
         crate::reach::is_constant(&self.0)
+    }
+
+    /// The events that the rows depend on.
+    pub fn reaches(&self) -> Vec<Reach> {
+        Reach::all(&self.0)
+    }
+
+    /// Sliding windows, with their streams, of which one holds an event whenever there is a row that stems from
+    /// any. For a join, those are its left side's.
+    pub fn drivers(&self) -> Vec<(String, Sliding)> {
+        Reach::drivers(&self.0)
     }
 
     /// The rows that satisfy `predicate`.
@@ -153,12 +166,12 @@ impl Relation {
         self.unary(Step::Keep)
     }
 
-    fn unary(self, step: Step) -> Result<Self> {
+    pub(crate) fn unary(self, step: Step) -> Result<Self> {
         let schema = self.flat_schema();
         node(step, [self], None, schema)
     }
 
-    fn flat_schema(&self) -> SchemaRef {
+    pub(crate) fn flat_schema(&self) -> SchemaRef {
         schema_of(self.fields().iter().map(flat_field))
     }
 
@@ -167,13 +180,13 @@ impl Relation {
     }
 }
 
-fn instant_field(name: &str) -> FieldRef {
+pub(crate) fn instant_field(name: &str) -> FieldRef {
     Arc::new(Field::new(name, DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())), false))
 }
 
-fn node<const N: usize>(
+pub(crate) fn node(
     step: Step,
-    inputs: [Relation; N],
+    inputs: impl IntoIterator<Item = Relation>,
     condition: Option<Expr>,
     schema: SchemaRef,
 ) -> Result<Relation> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bifrons_log::{Part, PartFilter, Snapshot, StreamView};
 
+use crate::arrivals::Arrivals;
 use crate::instants::{Instants, Span};
 
 /// The streams that a query sees: snapshots of one or more logs, of which the first to have a name wins.
@@ -68,14 +69,42 @@ pub(crate) struct Scope {
     pub(crate) live: bool,
     /// What the scan below reads in place of its window's events, when panes only need topping up.
     pub(crate) only: Option<Events>,
+    /// Set if the instants after this time are still open.
+    pub(crate) closed_through: Option<i64>,
+    /// Set if rows are wanted by when their events were stored.
+    pub(crate) arrivals: Option<Arrivals>,
 }
 
 impl Scope {
+    /// The scope of a backtest's first instants.
+    pub(crate) fn new(streams: Streams, instants: Instants) -> Self {
+        Self {
+            streams,
+            instants,
+            previous: None,
+            live: false,
+            only: None,
+            closed_through: None,
+            arrivals: None,
+        }
+    }
+
     pub(crate) fn span(&self) -> Span {
         self.instants.span()
     }
 
     pub(crate) fn within(&self, span: Span) -> Self {
-        Self { instants: self.instants.within(span), only: None, ..self.clone() }
+        self.at(self.instants.within(span))
+    }
+
+    pub(crate) fn at(&self, instants: Instants) -> Self {
+        Self { instants, only: None, ..self.clone() }
+    }
+
+    /// The scope of one side of a join, if it is not the join's own.
+    pub(crate) fn side(&self, input: usize) -> Option<Self> {
+        let arrivals = self.arrivals.as_ref()?;
+        let own = Arrivals { age: arrivals.sides?[input], sides: None, ..arrivals.clone() };
+        Some(Self { arrivals: Some(own), ..self.clone() })
     }
 }

@@ -6,7 +6,6 @@
 
 use crate::density::Density;
 use crate::instants::{Instants, Span};
-use crate::plan::Plan;
 use crate::reach::Reach;
 use crate::scope::{Events, Streams};
 use crate::window::{Sliding, Window};
@@ -22,7 +21,7 @@ const WINDOWS: f64 = 8.0;
 const EVENTS_MAX: f64 = 8_000_000.0;
 /// Parts with more rows than this are decoded anew for each slice that touches them.
 const TOUCHED_MAX: f64 = 600_000.0;
-/// Bounds the slices of a plan that holds a row for each instant.
+/// The instants of a slice, where each has a row.
 const INSTANTS_MAX: i64 = 1 << 20;
 
 /// Some consecutive instants.
@@ -34,6 +33,8 @@ pub(crate) struct Slice {
 
 pub(crate) struct Slices {
     rest: Instants,
+    /// The stretches of instants that follow those, the next one last.
+    later: Vec<Span>,
     scans: Vec<(Sliding, Density)>,
     /// A core's share of all events that enter a window.
     share: f64,
@@ -43,20 +44,40 @@ pub(crate) struct Slices {
 }
 
 impl Slices {
-    pub(crate) fn new(plan: &Plan, instants: Instants, streams: &Streams, cores: usize) -> Self {
-        let span = instants.span();
+    /// Slices the points of the grids of `instants` within `spans`, which are in order.
+    pub(crate) fn new(
+        reaches: &[Reach],
+        instants: &Instants,
+        mut spans: Vec<Span>,
+        streams: &Streams,
+        cores: usize,
+    ) -> Self {
+        spans.retain(|&span| instants.within(span).first().is_some());
+        let ends = spans.first().zip(spans.last());
+        let span = ends.map_or(Span::NEVER, |(first, last)| Span::new(first.since, last.until));
         let density = |reach: &Reach| {
             let Window::Sliding(window) = reach.window else { return None };
             let events = Events::within(reach.window.reads(span));
             let parts = streams.parts(&reach.stream, reach.cluster.as_deref(), events);
             Some((window, Density::new(parts.iter().map(|part| (part.time_span(), part.rows())))))
         };
-        let scans = plan.reaches().iter().filter_map(density).collect();
-        let length_ms_max =
-            if plan.counts_instants { instants.step_ms().saturating_mul(INSTANTS_MAX) } else { i64::MAX };
-        let mut slices = Self { rest: instants, scans, share: 0.0, allowed: EVENTS_FIRST, length_ms_max };
+        let scans = reaches.iter().filter_map(density).collect();
+        spans.reverse();
+        let rest = instants.within(spans.pop().unwrap_or(Span::NEVER));
+        let mut slices =
+            Self { rest, later: spans, scans, share: 0.0, allowed: EVENTS_FIRST, length_ms_max: i64::MAX };
         slices.share = slices.entering(span.since, span.last()) / cores as f64;
         slices
+    }
+
+    /// Bounds the instants of a slice, for a plan that holds a row for each.
+    pub(crate) fn bound_instants(&mut self) {
+        self.length_ms_max = self.rest.step_ms().saturating_mul(INSTANTS_MAX);
+    }
+
+    /// Begins with slices of full size, for a plan that makes about a row of an event.
+    pub(crate) fn skip_learning(&mut self) {
+        self.allowed = EVENTS;
     }
 
     /// Whether the windows at the next instant hold so much that all cores should work on one slice.
@@ -111,6 +132,11 @@ impl Iterator for Slices {
         let events = self.held(first) + self.entering(first, high - 1);
         let instants = self.rest.within(Span::new(first, high));
         self.rest = self.rest.within(Span::new(high, until));
+        if self.is_empty()
+            && let Some(next) = self.later.pop()
+        {
+            self.rest = self.rest.within(next);
+        }
         Some(Slice { instants, events })
     }
 }

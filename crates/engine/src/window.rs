@@ -30,6 +30,13 @@ impl Sliding {
         Span::new(since, since.saturating_add(self.range_ms))
     }
 
+    /// The window that begins `before_ms` earlier and ends `after_ms` later.
+    #[must_use]
+    pub fn widened(self, before_ms: i64, after_ms: i64) -> Self {
+        let range_ms = self.range_ms.saturating_add(before_ms).saturating_add(after_ms);
+        Self { offset_ms: self.offset_ms.saturating_add(before_ms), range_ms, ..self }
+    }
+
     /// The pane of an event: all event times that [hold](Self::holds) at the same instants.
     pub fn pane(self, holds: Span) -> Span {
         // A window's content moves by one step at each close, and both ends of `holds` are closes.
@@ -63,18 +70,5 @@ impl Window {
     /// Whether the content is the same at every instant.
     pub fn is_fixed(self) -> bool {
         matches!(self, Self::Fixed(_))
-    }
-
-    /// The window that holds whatever this one held during the last `duration_ms`, a multiple of its step.
-    #[must_use]
-    pub(crate) fn trailing(self, duration_ms: i64) -> Self {
-        match self {
-            Self::Sliding(window) => Self::Sliding(Sliding {
-                offset_ms: window.offset_ms.saturating_add(duration_ms),
-                range_ms: window.range_ms.saturating_add(duration_ms),
-                ..window
-            }),
-            Self::Fixed(_) => self,
-        }
     }
 }

@@ -16,8 +16,10 @@ mod readings;
 mod source;
 
 use bifrons_engine::Plan;
-use bifrons_janusql::{Query, QueryError};
+use bifrons_janusql::Query;
 use oxrdf::NamedNode;
+
+pub use bifrons_engine::CompileError;
 
 pub use crate::language::Sparql;
 
@@ -49,17 +51,6 @@ pub enum Form {
     Boolean,
     /// `CONSTRUCT` and `DESCRIBE`: the columns `subject`, `predicate` and `object`.
     Triples,
-}
-
-/// Why a query has no plan.
-#[derive(Debug, thiserror::Error)]
-pub enum CompileError {
-    /// Its author must change it.
-    #[error(transparent)]
-    Query(#[from] Box<QueryError>),
-    /// The engine refused the plan, which is a fault in Bifrons.
-    #[error(transparent)]
-    Engine(#[from] bifrons_engine::Error),
 }
 
 /// The plan of `query`, which was parsed from `text`.

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use super::generate;
 use super::limit::sorted;
 use crate::Result;
-use crate::columns::{BATCH_ROWS, Spans, gather, pick};
+use crate::columns::{BATCH_ROWS, Spans, flatten, gather, pick};
 use crate::exec::{Batches, Held, Operator, Run};
 use crate::groups::{Groups, pairs};
 use crate::instants::{Instants, Span};
@@ -64,13 +64,20 @@ impl Expand {
     ) -> Result<RecordBatch> {
         let mut columns =
             vec![Arc::new(TimestampMillisecondArray::from(times).with_timezone("UTC")) as ArrayRef];
-        columns.extend(gather(&pick(input, &self.output), &rows.into())?);
+        let (output, first) = (pick(input, &self.output), rows.first().copied().unwrap_or_default());
+        if rows.iter().copied().eq(first..first + rows.len() as u32) {
+            for column in output {
+                columns.push(flatten(&column.slice(first as usize, rows.len()))?);
+            }
+        } else {
+            columns.extend(gather(&output, &rows.into())?);
+        }
         Ok(RecordBatch::try_new(Arc::clone(schema), columns)?)
     }
 }
 
 /// Goes through the instants at which any row holds.
-struct Walk {
+pub(super) struct Walk {
     held: Arc<Held>,
     instants: Instants,
     /// The rows in the order of their starts, and how many of them have entered.
@@ -83,7 +90,7 @@ struct Walk {
 }
 
 impl Walk {
-    fn new(held: Arc<Held>, instants: Instants) -> Self {
+    pub(super) fn new(held: Arc<Held>, instants: Instants) -> Self {
         let (spans, Span { since, until }) = (Spans::of(&held.rows), instants.span());
         let (rows, step_ms) = (held.rows.num_rows() as u64, instants.step_ms() as u64);
         // A counting sort, with a bucket for each instant unless there are fewer rows than those.
@@ -112,13 +119,18 @@ impl Walk {
         (rows, times)
     }
 
+    /// The next instant at which any row may hold, with those that do.
+    pub(super) fn next_instant(&mut self) -> Option<(i64, &[u32])> {
+        self.advance().map(|()| (self.time, &self.present[..]))
+    }
+
     fn advance(&mut self) -> Option<()> {
         let spans = Spans::of(&self.held.rows);
         let since = |row: &u32| spans.get(*row as usize).since;
         let waiting = &self.arrivals[self.entered..];
         let earliest = if self.present.is_empty() { since(waiting.first()?) } else { i64::MIN };
         let time = self.instants.at_or_after(earliest.max(self.time.saturating_add(1)))?;
-        let entering = waiting.partition_point(|row| since(row) <= time);
+        let entering = waiting.iter().take_while(|row| since(row) <= time).count();
         self.present.retain(|&row| spans.get(row as usize).until > time);
         self.present.extend(waiting[..entering].iter().filter(|&&row| spans.get(row as usize).until > time));
         self.entered += entering;

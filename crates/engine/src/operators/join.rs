@@ -63,7 +63,7 @@ impl Operator for Join {
         let build = |run| JoinTable::build(run, 1, &self.right_keys);
         match &self.kept {
             Some(kept) => kept.get(run, build).await,
-            None => build(run.clone()).await,
+            None => build(side(run, 1)).await,
         }
     }
 
@@ -72,13 +72,17 @@ impl Operator for Join {
             return Ok(futures::stream::empty().boxed());
         }
         let mut seen = DictionaryNumbers::default();
-        Ok(refill(flat_map(run.input(0, partition)?, move |left| {
+        Ok(refill(flat_map(side(&run, 0).input(0, partition)?, move |left| {
             let keys = table.keys.find(&pick(&left, &self.left_keys), left.num_rows(), &mut seen)?;
             let (join, table, schema) = (Arc::clone(&self), Arc::clone(&table), Arc::clone(&run.schema));
             let mut probe = Probe { join, table, schema, left, keys, next_row: 0 };
             Ok(generate(move || probe.next_batch()))
         })))
     }
+}
+
+fn side(run: &Run, input: usize) -> Run {
+    run.scope.side(input).map_or_else(|| run.clone(), |scope| run.scoped(scope))
 }
 
 /// Rows of the two sides, and when they hold together. The right row is [`ABSENT`] where nothing matches.

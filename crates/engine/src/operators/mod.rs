@@ -4,14 +4,18 @@ pub(crate) mod aggregate;
 pub(crate) mod closure;
 pub(crate) mod distinct;
 pub(crate) mod expand;
+pub(crate) mod history;
 pub(crate) mod join;
 mod join_table;
 pub(crate) mod keep;
 pub(crate) mod leaves;
 pub(crate) mod limit;
+pub(crate) mod linger;
 pub(crate) mod retime;
 pub(crate) mod rolling;
 pub(crate) mod scan;
+pub(crate) mod seasonal;
+pub(crate) mod spans;
 pub(crate) mod standing;
 
 use arrow::array::RecordBatch;

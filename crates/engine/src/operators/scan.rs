@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{SchemaRef, TimestampMillisecondType};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
 use bifrons_log::Part;
 use futures::{StreamExt, TryStreamExt};
 
@@ -33,8 +33,12 @@ impl Operator for ScanOperator {
     }
 
     fn stream(self: Arc<Self>, _: Arc<()>, run: Run, partition: usize) -> Result<Batches> {
-        let events = run.scope.only.unwrap_or(Events::within(self.scan.window.reads(run.scope.span())));
-        let parts = run.scope.streams.parts(&self.scan.stream, self.scan.cluster.as_deref(), events);
+        let arrivals = run.scope.arrivals.as_ref().filter(|_| !self.scan.window.is_fixed());
+        let positions = arrivals.map_or(0..u64::MAX, |arrivals| arrivals.of(&self.scan.stream));
+        let times = self.scan.window.reads(run.scope.span());
+        let events = run.scope.only.unwrap_or(Events { times, from_position: positions.start });
+        let mut parts = run.scope.streams.parts(&self.scan.stream, self.scan.cluster.as_deref(), events);
+        parts.retain(|part| part.position_span().0 < positions.end);
         let (cache, rows_max) = if self.scan.window.is_fixed() {
             (&LASTING, LASTING_ROWS_MAX)
         } else {
@@ -42,14 +46,15 @@ impl Operator for ScanOperator {
         };
         let cache = (parts.iter().map(Part::rows).sum::<usize>() <= rows_max).then_some(cache);
         let share = parts[run.share(parts.len(), partition)].to_vec();
-        let read = move |part| self.read(PartReader::new(part, cache), events, &run.schema);
+        let read = move |part| self.read(PartReader::new(part, cache), events, positions.end, &run.schema);
         Ok(futures::stream::iter(share).map(read).try_flatten().boxed())
     }
 }
 
 impl ScanOperator {
-    fn read(&self, part: PartReader, events: Events, schema: &SchemaRef) -> Result<Batches> {
+    fn read(&self, part: PartReader, events: Events, end: u64, schema: &SchemaRef) -> Result<Batches> {
         let mut rows = part.select(events)?;
+        part.keep_before(end, &mut rows)?;
         if let Window::Sliding(window) = self.scan.window
             && window.range_ms < window.grid.step_ms()
         {
@@ -93,9 +98,12 @@ impl SpanSource {
             Self::Same(columns) => return Ok(columns.each_ref().map(|column| column.slice(0, rows.len()))),
             Self::Times(window) => window,
         };
+        let times = rows.values_of(&part.times()?);
+        if window.grid.step_ms() == 1 {
+            return Ok(times.iter().map(|&time| window.holds(time)).collect::<SpanColumns>().into_columns());
+        }
         // Neighbours mostly share a pane, which saves the divisions.
-        let times = rows.of(&part.column("time")?)?;
-        let mut rest = &times.as_primitive::<TimestampMillisecondType>().values()[..];
+        let mut rest = &times[..];
         let mut spans = SpanColumns::with_capacity(rest.len());
         while let Some(&time) = rest.first() {
             let holds = window.holds(time);

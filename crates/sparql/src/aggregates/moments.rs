@@ -1,48 +1,13 @@
 //! Variance, standard deviation and slope, from moments about the mean.
-//!
-//! The moments merge by the formulas of Chan, Golub and LeVeque, which never take the difference of two large
-//! sums. Each variable is measured from its first value, so that a large offset costs no precision either.
 
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use bifrons_engine::{Fold, Sweep};
+use bifrons_engine::{Fold, Moments, Sweep};
 use bifrons_term::{Lexicon, Term, column};
 use serde::{Deserialize, Serialize};
 
 use super::{float, statistic};
-
-/// The mean and the sum of squared deviations of one variable.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Moments {
-    count: f64,
-    origin: f64,
-    /// Relative to `origin`.
-    mean: f64,
-    squares: f64,
-}
-
-impl Moments {
-    fn of(value: f64) -> Self {
-        Self { count: 1.0, origin: value, mean: 0.0, squares: 0.0 }
-    }
-
-    /// Returns the distance between the two means, and its weight in a sum of products.
-    #[inline]
-    fn merge(&mut self, other: &Self) -> (f64, f64) {
-        if self.count == 0.0 || other.count == 0.0 {
-            *self = if self.count == 0.0 { *other } else { *self };
-            return (0.0, 0.0);
-        }
-        let distance = (other.origin - self.origin) + (other.mean - self.mean);
-        let share = other.count / (self.count + other.count);
-        let weight = self.count * share;
-        self.squares += other.squares + distance * distance * weight;
-        self.mean += distance * share;
-        self.count += other.count;
-        (distance, weight)
-    }
-}
 
 /// The variance of a sample, or its root.
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use bifrons_engine::{Fold, Sweep};
+use bifrons_engine::{Compensated, Fold, Sweep};
 use bifrons_term::{Lexicon, Number, Term, column};
 use serde::{Deserialize, Serialize};
 
@@ -40,8 +40,8 @@ fn pack(sum: f64, lost: f64) -> i128 {
     i128::from(lost.to_bits() as i64) << 64 | i128::from(sum.to_bits())
 }
 
-fn unpack(bits: i128) -> (f64, f64) {
-    (f64::from_bits(bits as u64), f64::from_bits((bits >> 64) as u64))
+fn unpack(bits: i128) -> Compensated {
+    Compensated { sum: f64::from_bits(bits as u64), lost: f64::from_bits((bits >> 64) as u64) }
 }
 
 /// The sum of two sums of one kind, and its kind.
@@ -51,11 +51,9 @@ fn add(kind: Kind, left: i128, right: i128) -> (Kind, i128) {
         let (sum, overflowed) = left.overflowing_add(right);
         return (if overflowed { Kind::Error } else { kind }, sum);
     }
-    // Knuth's two-sum gives the rounding error of an addition exactly.
-    let ((left, left_lost), (right, right_lost)) = (unpack(left), unpack(right));
-    let sum = left + right;
-    let arrived = sum - left;
-    (kind, pack(sum, (left - (sum - arrived)) + (right - arrived) + left_lost + right_lost))
+    let mut sum = unpack(left);
+    sum.merge(unpack(right));
+    (kind, pack(sum.sum, sum.lost))
 }
 
 /// A sum as one of a wider kind. As two floats, an exact sum keeps about 32 digits.
@@ -108,10 +106,7 @@ impl Total {
     #[inline(always)]
     fn result(self, mean: bool) -> Option<Number> {
         let divisor = if mean { self.count } else { 1 };
-        let float = || {
-            let (sum, lost) = unpack(self.sum);
-            (if sum.is_finite() { sum + lost } else { sum }) / divisor as f64
-        };
+        let float = || unpack(self.sum).value() / divisor as f64;
         Some(match self.kind {
             Kind::Integer if mean && self.count > 0 => Number::Decimal(quotient(self.sum, self.count)?),
             Kind::Integer => Number::Integer(self.sum.try_into().ok()?),
