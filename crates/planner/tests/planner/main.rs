@@ -1,0 +1,1 @@
+//! The planner against exhaustive search, and its rules one by one.
