@@ -22,6 +22,11 @@ impl Activity {
         Loading { activity: self, stream }
     }
 
+    /// Wakes every query, as a load does, since a stream is new or has other columns.
+    pub(crate) fn announce_columns(&self) {
+        self.loads.send_modify(|_| {});
+    }
+
     /// Claims the store for live operation, until the token is cancelled.
     pub(crate) fn go_live(&self) -> Result<CancellationToken> {
         let mut live = self.live.lock();

@@ -1,7 +1,8 @@
 //! What can go wrong, by who must act.
 
-use bifrons_janusql::QueryError;
-use bifrons_sparql::CompileError;
+use arrow::error::ArrowError;
+use bifrons_diagnostic::QueryError;
+use bifrons_engine::CompileError;
 
 /// The result of anything that this crate does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,6 +15,9 @@ pub enum Error {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Query(#[from] QueryError),
+    /// The query cannot be computed on this data, as for a division by zero. Its author must guard against that.
+    #[error("{0}")]
+    Evaluation(String),
     /// The input cannot be read, or has a bad record.
     #[error(transparent)]
     Input(#[from] bifrons_formats::input::ReadError),
@@ -46,13 +50,29 @@ impl From<bifrons_engine::Error> for Error {
             {
                 Self::Store(cause.clone())
             }
+            bifrons_engine::Error::Execution(cause) | bifrons_engine::Error::NotImplemented(cause) => {
+                Self::Evaluation(cause.clone())
+            }
+            bifrons_engine::Error::ArrowError(cause, _) if let Some(cause) = fault_of_query(cause) => {
+                Self::Evaluation(cause.to_owned())
+            }
             _ => Self::Internal(error.to_string()),
         }
     }
 }
 
-impl From<arrow::error::ArrowError> for Error {
-    fn from(error: arrow::error::ArrowError) -> Self {
+/// What went wrong, if a kernel has failed on the values that a query gave it.
+fn fault_of_query(error: &ArrowError) -> Option<&str> {
+    use ArrowError::{ArithmeticOverflow, CastError, ComputeError, DivideByZero, ParseError};
+    match error {
+        DivideByZero => Some("division by zero; `x / nullif(y, 0)` gives null instead"),
+        ArithmeticOverflow(cause) | CastError(cause) | ComputeError(cause) | ParseError(cause) => Some(cause),
+        _ => None,
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
         Self::Internal(error.to_string())
     }
 }

@@ -17,8 +17,9 @@ use oxrdf::NamedNode;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::error::Result;
-use crate::load::{LoadOptions, Loaded, Source, spec};
+use crate::load::{LoadOptions, Loaded, Source};
 use crate::store::Store;
+use crate::streams::quads_spec;
 
 pub(crate) const STATIC_STREAM: &str = "bifrons:graphs";
 
@@ -34,7 +35,8 @@ impl Store {
         options: &LoadOptions,
     ) -> Result<Loaded> {
         let _one_at_a_time = self.graphs_lock.lock();
-        let (mut loader, mut loaded) = (self.log.loader(STATIC_STREAM, spec(Kind::Graph)), Loaded::default());
+        let (mut loader, mut loaded) =
+            (self.log.loader(STATIC_STREAM, quads_spec(Kind::Graph)), Loaded::default());
         // A reader removes the repeats within one source.
         let mut seen = (graphs.len() > 1).then(HashSet::new);
         let mut replaced = HashSet::new();
@@ -93,7 +95,7 @@ impl Store {
 }
 
 /// The term ids of a stored column. The default graph is unbound.
-pub(crate) fn ids(stored: &ArrayRef) -> Vec<i128> {
+fn ids(stored: &ArrayRef) -> Vec<i128> {
     let stored = stored.as_dictionary::<Int32Type>();
     column::terms(&stored.with_values(std::sync::Arc::new(column::identify(stored.values().as_string()))))
         .to_vec()

@@ -1,8 +1,9 @@
 //! Bifrons is a stream engine that remembers: one continuous query compares what is happening now with what
 //! happened before, over one durable log.
 //!
-//! Open a [`Store`], [load](Store::load) events into its streams, [prepare](Store::prepare) a query and
-//! [run](Query::run) it. [`live`] has the same queries follow events as they arrive. The command line and the
+//! Open a [`Store`], [load](Store::load) events into its streams, [prepare](Store::prepare_in) a query in any
+//! [`Language`] and [run](Query::run) it.
+//! [`live`] has the same queries follow events as they arrive. The command line and the
 //! server use nothing else.
 //!
 //! ```
@@ -34,17 +35,19 @@
 //! ```
 
 mod activity;
-mod binding;
-mod catalog;
 mod error;
 mod explain;
 pub mod follow;
+mod front;
 mod graphs;
+mod language;
 pub mod live;
 mod load;
 mod query;
+mod records;
 mod runtime;
 mod store;
+mod streams;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library.md")]
@@ -53,11 +56,14 @@ mod manual {}
 pub use bifrons_formats::{input, output, time};
 pub use bifrons_janusql::{QueryError, parse_duration, parse_instant};
 pub use bifrons_log::Error as StoreError;
+pub use bifrons_planner::Goals;
 pub use bifrons_term::spelling as term;
 pub use {arrow, oxrdf};
 
-pub use crate::binding::short_name;
 pub use crate::error::{Error, Result};
-pub use crate::load::{LoadOptions, Loaded, RESERVED_PREFIX, Repeats, Source};
+pub use crate::front::janus::short_name;
+pub use crate::language::{Language, QueryOptions};
+pub use crate::load::{LoadOptions, Loaded, Repeats, Source};
 pub use crate::query::{Bounds, Query, Rows};
 pub use crate::store::{Store, check_syntax};
+pub use crate::streams::{Decoding, RESERVED_PREFIX, StreamKind, StreamSettings};

@@ -1,19 +1,16 @@
-//! Loading files of events into a stream.
+//! Loading files into a stream or a static table.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use bifrons_formats::input::{self, BadInput, Input, InputFormat, ReadError, ReadOptions, Summary};
-use bifrons_formats::quads;
-use bifrons_log::{Kind, StreamSpec};
+use bifrons_formats::input::{self, BadInput, Input, InputFormat, ReadError, ReadOptions, Summary, Timing};
+use bifrons_log::{Kind, Loader, StreamSpec};
 
 use crate::error::{Error, Result};
 use crate::store::Store;
-
-/// Begins the names of the streams that Bifrons keeps for itself.
-pub const RESERVED_PREFIX: &str = "bifrons:";
+use crate::streams::{Decoding, StreamKind, check_name, quads_spec, spec_of};
 
 /// Something to load: plain, gzip or zstd.
 pub struct Source<'a> {
@@ -41,7 +38,7 @@ impl<'a> Source<'a> {
     /// Gives each batch to `sink`, and counts what it skipped in `loaded`.
     pub(crate) fn read(
         self,
-        format_of: fn(&Path) -> Result<InputFormat, ReadError>,
+        format_of: impl Fn(&Path) -> Result<InputFormat, ReadError>,
         options: &LoadOptions,
         loaded: &mut Loaded,
         sink: impl FnMut(RecordBatch) -> Result<()>,
@@ -109,13 +106,12 @@ impl Store {
     ///
     /// When this returns, they are durable. If it fails or is killed, nothing of any source is stored.
     pub fn load(&self, stream: &str, sources: Vec<Source<'_>>, options: &LoadOptions) -> Result<Loaded> {
-        check_name(stream)?;
+        let (mut filling, mut loaded) = (Filling::new(self, stream, options)?, Loaded::default());
         let _loading = self.activity.loading(stream);
         let by_content = options.repeats == Repeats::SameContent;
         let (snapshot, several) = (self.log.snapshot(), by_content && sources.len() > 1);
         let is_known =
             |receipt: &String| snapshot.stream(stream).is_some_and(|stream| stream.has_receipt(receipt));
-        let (mut loader, mut loaded) = (self.log.loader(stream, spec(Kind::Quads)), Loaded::default());
         let (mut names, mut receipts) = (Vec::new(), Vec::new());
         for source in sources {
             // A single source is hashed on the way, and the whole load dropped if it is a repeat.
@@ -126,8 +122,7 @@ impl Store {
                 continue;
             }
             names.push(source.name.clone());
-            let summary = source
-                .read(InputFormat::of_stream_path, options, &mut loaded, |batch| Ok(loader.push(batch)?))?;
+            let summary = filling.read(source, &mut loaded)?;
             receipts.extend(
                 Some(receipt(summary.hash))
                     .filter(|receipt| by_content && summary.events > 0 && !(several && is_known(receipt))),
@@ -136,12 +131,93 @@ impl Store {
         if let Repeats::SameKey(key) = &options.repeats {
             receipts.push(key_receipt(key));
         }
-        let outcome = loader.commit(bifrons_log::LoadOptions { receipts, replace: false })?;
+        let outcome = filling.into_loader().commit(bifrons_log::LoadOptions { receipts, replace: false })?;
         loaded.events = outcome.events;
         if outcome.repeated {
             loaded.repeated.extend(names);
         }
         Ok(loaded)
+    }
+
+    /// Stores a table without times, which SQL can join with streams. The sources replace what it held before.
+    ///
+    /// If this fails or is killed, nothing changes.
+    pub fn load_table(&self, name: &str, sources: Vec<Source<'_>>, options: &LoadOptions) -> Result<Loaded> {
+        let mut options = options.clone();
+        options.read.timing = Timing::Static { graph: None };
+        let (mut filling, mut loaded) = (Filling::new(self, name, &options)?, Loaded::default());
+        let _loading = self.activity.loading(name);
+        for source in sources {
+            filling.read(source, &mut loaded)?;
+        }
+        if filling.loader.is_none() {
+            return Err(Error::Invalid(format!("the input for the table \"{name}\" has no columns")));
+        }
+        let replace = bifrons_log::LoadOptions { receipts: Vec::new(), replace: true };
+        Ok(Loaded { events: filling.into_loader().commit(replace)?.events, ..loaded })
+    }
+}
+
+/// A load under way. Its first rows tell what the stream holds.
+struct Filling<'a> {
+    store: &'a Store,
+    stream: &'a str,
+    format: Option<InputFormat>,
+    options: LoadOptions,
+    loader: Option<Loader>,
+}
+
+impl<'a> Filling<'a> {
+    fn new(store: &'a Store, stream: &'a str, options: &LoadOptions) -> Result<Self> {
+        check_name(stream)?;
+        let Decoding { format, options: read } = store.decoding(stream, options.read.clone())?;
+        Ok(Self { store, stream, format, options: LoadOptions { read, ..options.clone() }, loader: None })
+    }
+
+    fn read(&mut self, source: Source<'_>, loaded: &mut Loaded) -> Result<Summary> {
+        let (options, declared) = (self.options.clone(), self.format);
+        // Event lines are what a path means that says nothing.
+        let format_of = |path: &Path| match (InputFormat::of_stream_path(path), declared) {
+            (Ok(InputFormat::EventLines) | Err(_), Some(declared)) => Ok(declared),
+            (told, _) => told,
+        };
+        let summary = source.read(format_of, &options, loaded, |batch| self.push(batch))?;
+        if let Some(schema) = &summary.schema {
+            self.push(RecordBatch::new_empty(Arc::clone(schema)))?;
+            self.options.read.table.schema = Some(Arc::clone(schema));
+        }
+        Ok(summary)
+    }
+
+    fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        let loader = match &mut self.loader {
+            Some(loader) => loader,
+            None => {
+                let spec = spec_of(batch.schema_ref());
+                self.kind(&spec)?.check(self.store.log.snapshot_unsynced().stream(self.stream))?;
+                self.loader.insert(self.store.log.loader(self.stream, spec))
+            }
+        };
+        Ok(loader.push(batch)?)
+    }
+
+    fn kind(&self, spec: &StreamSpec) -> Result<StreamKind> {
+        match (spec.kind, &self.options.read.timing) {
+            (Kind::Table, Timing::Static { .. }) => Ok(StreamKind::StaticTable),
+            (Kind::Table, _) => Ok(StreamKind::Table),
+            (_, Timing::Static { .. }) => Err(Error::Invalid(
+                "a static table is read from CSV, JSON or Parquet; load RDF as a graph".into(),
+            )),
+            _ => Ok(StreamKind::Rdf),
+        }
+    }
+
+    /// A load without rows leaves the stream as it is, or creates it empty.
+    fn into_loader(self) -> Loader {
+        self.loader.unwrap_or_else(|| {
+            let existing = self.store.log.snapshot_unsynced().stream(self.stream).map(|it| it.spec().clone());
+            self.store.log.loader(self.stream, existing.unwrap_or_else(|| quads_spec(Kind::Quads)))
+        })
     }
 }
 
@@ -151,19 +227,4 @@ fn receipt(hash: u128) -> String {
 
 pub(crate) fn key_receipt(idempotency_key: &str) -> String {
     format!("key:{idempotency_key}")
-}
-
-/// What a stream of quads is like. Clustering by predicate lets a triple pattern read only its own.
-pub(crate) fn spec(kind: Kind) -> StreamSpec {
-    StreamSpec { kind, schema: quads::schema(), cluster_by: Some(quads::PREDICATE.to_owned()) }
-}
-
-/// Refuses a name that a user's stream cannot have.
-pub(crate) fn check_name(stream: &str) -> Result<()> {
-    if stream.is_empty() || stream.starts_with(RESERVED_PREFIX) {
-        return Err(Error::Invalid(format!(
-            "the name of a stream cannot be empty or begin with \"{RESERVED_PREFIX}\""
-        )));
-    }
-    Ok(())
 }

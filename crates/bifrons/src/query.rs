@@ -1,21 +1,23 @@
 //! A query that is ready to run, and the rows of a run.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use bifrons_engine::{Evaluator, Instants, Plan, Progress, Span, Streams};
+use bifrons_engine::{Emission, Evaluator, HIDDEN_INSTANT, Instants, Plan, Progress, Span, Streams};
 use bifrons_formats::output::Shape;
-use bifrons_sparql::Form;
 use datafusion::common::runtime::SpawnedTask;
 use futures::{FutureExt, Stream, StreamExt};
+use itertools::Itertools;
 use tokio::sync::{mpsc, watch};
 
-use crate::binding::Binding;
-use crate::catalog::{Catalog, graph_names};
 use crate::error::{Error, Result};
+use crate::front::{Compiled, Front, Outline};
+use crate::graphs::STATIC_STREAM;
+use crate::language::QueryOptions;
 use crate::runtime::{RUNTIME, with_deep_stack};
 use crate::store::Store;
 
@@ -31,72 +33,117 @@ pub struct Bounds {
     pub to: Option<i64>,
 }
 
-/// A parsed query whose names are bound to the streams of a store. [`Store::prepare`] makes one.
+/// A parsed query whose names are bound to the streams of a store.
+#[derive(Clone)]
+pub(crate) struct Prepared {
+    pub store: Store,
+    pub front: Front,
+    pub options: QueryOptions,
+}
+
+impl Prepared {
+    /// A new plan, for the columns and sizes that `streams` have. A plan serves one evaluator.
+    pub fn compile(&self, streams: &Streams) -> Result<Compiled> {
+        with_deep_stack(|| self.front.compile(streams))
+    }
+
+    /// Another query over the same store, with the same options.
+    pub fn with(&self, front: Front) -> Self {
+        self.store.prepared(front, &self.options)
+    }
+}
+
+/// A query that is ready to run. [`Store::prepare_in`] makes one.
 pub struct Query {
-    pub(crate) store: Store,
-    pub(crate) text: String,
-    pub(crate) parsed: bifrons_janusql::Query,
-    pub(crate) bindings: Vec<Binding>,
+    pub(crate) prepared: Prepared,
     schema: SchemaRef,
     shape: Shape,
-    continuous: bool,
+    outline: Outline,
+    refusal: Option<String>,
+    streams: Vec<String>,
+    emission: Emission,
 }
 
 impl Query {
-    pub(crate) fn new(
-        store: Store,
-        text: String,
-        parsed: bifrons_janusql::Query,
-        bindings: Vec<Binding>,
-    ) -> Result<Self> {
-        let (plan, form) = with_deep_stack(|| compile(&parsed, &text, &bindings, &store.streams()))?;
-        let shape = match form {
-            Form::Solutions => Shape::Solutions,
-            Form::Boolean => Shape::Boolean,
-            Form::Triples => Shape::Triples,
-        };
-        let (schema, continuous) = (plan.schema().clone(), !plan.schedule().grids.is_empty());
-        Ok(Self { store, text, parsed, bindings, schema, shape, continuous })
+    pub(crate) fn new(prepared: Prepared) -> Result<Self> {
+        let compiled = prepared.compile(&prepared.store.streams())?;
+        let (outline, Compiled { plan, shape, refusal, .. }) = (compiled.outline(), compiled);
+        let schema = Arc::new(plan.schema().project(&shown_columns(&plan))?);
+        let read =
+            plan.reaches().iter().map(|reach| reach.stream.clone()).filter(|name| name != STATIC_STREAM);
+        Ok(Self {
+            prepared,
+            schema,
+            shape,
+            outline,
+            refusal,
+            streams: read.unique().collect(),
+            emission: plan.emission(),
+        })
     }
 
-    /// The columns of the rows: `window_end` if the query [is continuous](Self::is_continuous), then one for each
-    /// variable. A cell is a term in Turtle's syntax, such as `<urn:x:a>`, `"dry"` or `20.5`; null is unbound.
+    /// The columns of the rows.
+    ///
+    /// - SQL: those that the query selects.
+    /// - PromQL: `window_end`, `labels` and `value`.
+    /// - Janus-QL: `window_end` if the query [is continuous](Self::is_continuous), then one for each variable. A
+    ///   cell is a term in Turtle's syntax, such as `<urn:x:a>`, `"dry"` or `20.5`; null is unbound.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
-    /// Whether the rows are solutions, a boolean or triples.
+    /// Whether the rows are typed, or else solutions, a boolean or triples.
     pub fn shape(&self) -> Shape {
         self.shape
     }
 
-    /// Whether the query has a sliding window, and so an answer at each of many instants.
+    /// The columns that name a row's group within its instant, if the rows are groups.
+    pub fn key(&self) -> Option<&[String]> {
+        self.outline.key.as_deref()
+    }
+
+    /// Whether the query has an answer at each of many instants, and not only one.
     pub fn is_continuous(&self) -> bool {
-        self.continuous
+        self.emission != Emission::Once
+    }
+
+    /// How far apart its instants are at least, if it is continuous. SQL over single events has 1 ms.
+    pub fn step_ms(&self) -> Option<u64> {
+        self.outline.step_ms
+    }
+
+    /// The streams and static tables that it reads.
+    pub fn streams(&self) -> &[String] {
+        &self.streams
+    }
+
+    /// Why it cannot run live, if it cannot.
+    pub fn refusal(&self) -> Option<&str> {
+        self.refusal.as_deref()
+    }
+
+    /// Whether a late event could change rows that the query has given live.
+    pub fn is_revised(&self) -> bool {
+        matches!(self.emission, Emission::Watermark | Emission::Early)
     }
 
     /// Evaluates the query over what the store holds now, on all cores.
     pub fn run(&self, bounds: Bounds) -> Result<Rows> {
-        let streams = self.store.streams();
-        let plan = self.plan(&streams)?;
+        let Prepared { store, .. } = &self.prepared;
+        let streams = store.streams();
+        let plan = self.prepared.compile(&streams)?.plan;
+        if plan.schema().project(&shown_columns(&plan))? != *self.schema {
+            let cause = "the columns of a stream have changed since the query was prepared; try again";
+            return Err(Error::Conflict(cause.into()));
+        }
         let instants = instants(&plan, &streams, bounds)?;
-        Ok(Rows::start(Evaluator::new(plan, self.store.evaluation_options()), instants, streams))
-    }
-
-    /// A new plan, with joins ordered for `streams`. A plan serves one evaluator.
-    pub(crate) fn plan(&self, streams: &Streams) -> Result<Plan> {
-        Ok(with_deep_stack(|| compile(&self.parsed, &self.text, &self.bindings, streams))?.0)
+        Ok(Rows::start(Evaluator::new(plan, store.evaluation_options()), instants, streams))
     }
 }
 
-fn compile(
-    parsed: &bifrons_janusql::Query,
-    text: &str,
-    bindings: &[Binding],
-    streams: &Streams,
-) -> Result<(Plan, Form)> {
-    let graph_names = if parsed.sparql.dataset().is_some() { graph_names(streams)? } else { Vec::new() };
-    Ok(bifrons_sparql::compile(parsed, text, &Catalog { streams, bindings, graph_names })?)
+fn shown_columns(plan: &Plan) -> Vec<usize> {
+    let fields = plan.schema().fields();
+    (0..fields.len()).filter(|&index| fields[index].name() != HIDDEN_INSTANT).collect()
 }
 
 /// The instants of a run.
@@ -136,11 +183,11 @@ impl Rows {
     fn start(mut evaluator: Evaluator, instants: Instants, streams: Streams) -> Self {
         let ((sender, batches), (progress, done)) = (mpsc::channel(Self::BATCHES_AHEAD), watch::channel(0.0));
         let work = async move {
-            let Span { since, until } = instants.span();
+            let (Span { since, until }, shown) = (instants.span(), shown_columns(evaluator.plan()));
             let mut evaluation = evaluator.evaluate(instants, since, streams);
             while let Some(step) = evaluation.next().await? {
                 match step {
-                    Progress::Rows(batch) => drop(sender.send(batch).await),
+                    Progress::Rows(batch) => drop(sender.send(batch.project(&shown)?).await),
                     Progress::Until(time) => {
                         _ = progress.send(time.abs_diff(since) as f64 / until.abs_diff(since) as f64)
                     }

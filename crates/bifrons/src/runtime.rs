@@ -23,11 +23,14 @@ pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 
 /// Runs `work` on a stack that is deep enough for any plan.
 pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    if IS_HELPER.get() {
+    if HAS_DEEP_STACK.get() {
         return work();
     }
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {
+            HAS_DEEP_STACK.set(true);
+            work()
+        });
         thread
             .expect("the process can start threads")
             .join()
@@ -35,7 +38,7 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     })
 }
 
-thread_local!(static IS_HELPER: Cell<bool> = const { Cell::new(false) });
+thread_local!(static HAS_DEEP_STACK: Cell<bool> = const { Cell::new(false) });
 
 /// Does some work, and returns what hands over its outcome.
 type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
@@ -70,7 +73,7 @@ pub(crate) fn offload<T: Send + 'static>(
 fn help(first: Job) {
     const IDLE_MAX: Duration = Duration::from_secs(10);
     let (id, (sender, jobs), mut next) = (std::thread::current().id(), mpsc::channel(), Some(first));
-    IS_HELPER.set(true);
+    HAS_DEEP_STACK.set(true);
     while let Some(job) = next {
         let hand_over = job();
         IDLE.lock().push((id, sender.clone()));

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use bifrons_engine::Streams;
 use bifrons_log::{Log, Snapshot};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
-use oxrdf::NamedNode;
 use parking_lot::Mutex;
-use spargebra::algebra::QueryDataset;
 
 use crate::activity::Activity;
-use crate::binding::{Unknown, bind};
 use crate::error::Result;
-use crate::query::Query;
+use crate::front::{Front, Unknown};
+use crate::language::{Language, QueryOptions};
+use crate::query::{Prepared, Query};
+use crate::runtime::with_deep_stack;
 
 /// Named streams of events, and static graphs. Clones share it.
 #[derive(Clone)]
@@ -69,31 +69,22 @@ impl Store {
         self
     }
 
-    /// Parses a Janus-QL, RSP-QL or SPARQL query and binds its names. Relative IRIs resolve against `base_iri`.
+    /// Parses a query and binds its names. This reads no file, whatever the text says.
+    pub fn prepare_in(&self, language: Language, text: &str, options: &QueryOptions) -> Result<Query> {
+        with_deep_stack(|| {
+            let front = Front::bind(language, text, options, &self.streams(), Unknown::Refuse)?;
+            Query::new(self.prepared(front, options))
+        })
+    }
+
+    /// The same for Janus-QL, RSP-QL or SPARQL. Relative IRIs resolve against `base_iri`.
     pub fn prepare(&self, text: &str, base_iri: Option<&str>) -> Result<Query> {
-        self.bind(text, bifrons_janusql::parse(text, base_iri)?)
+        let options = QueryOptions { base_iri: base_iri.map(str::to_owned), ..QueryOptions::default() };
+        self.prepare_in(Language::Sparql, text, &options)
     }
 
-    /// The same with these static graphs in place of the query's own `FROM` and `FROM NAMED`.
-    pub fn prepare_with_dataset(
-        &self,
-        text: &str,
-        default: Vec<NamedNode>,
-        named: Vec<NamedNode>,
-    ) -> Result<Query> {
-        use spargebra::Query::{Ask, Construct, Describe, Select};
-        let mut parsed = bifrons_janusql::parse(text, None)?;
-        let (Ask { dataset, .. }
-        | Construct { dataset, .. }
-        | Describe { dataset, .. }
-        | Select { dataset, .. }) = &mut parsed.sparql;
-        *dataset = Some(QueryDataset { default, named: Some(named) });
-        self.bind(text, parsed)
-    }
-
-    fn bind(&self, text: &str, parsed: bifrons_janusql::Query) -> Result<Query> {
-        let bindings = bind(&parsed, text, &self.streams(), &[], Unknown::Refuse)?;
-        Query::new(self.clone(), text.to_owned(), parsed, bindings)
+    pub(crate) fn prepared(&self, front: Front, options: &QueryOptions) -> Prepared {
+        Prepared { store: self.clone(), front, options: options.clone() }
     }
 
     /// Syncs everything and gives up the writer's lock. Dropping the last clone does the same, but cannot
@@ -118,7 +109,6 @@ impl Store {
 }
 
 /// Checks a query as far as that can be done without a store.
-pub fn check_syntax(text: &str, base_iri: Option<&str>) -> Result<()> {
-    bifrons_janusql::parse(text, base_iri)?;
-    Ok(())
+pub fn check_syntax(language: Language, text: &str, options: &QueryOptions) -> Result<()> {
+    with_deep_stack(|| Front::check(language, text, options))
 }

@@ -194,7 +194,9 @@ impl Run {
         Following::check_format(format)?;
         let runtime = runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?;
         let live = Live::start(store, Clock::system())?;
-        let mut following = runtime.block_on(Following::register(&live, &text, base_iri.as_deref()))?;
+        let options = bifrons::QueryOptions { base_iri, ..Default::default() };
+        let definition = bifrons::live::Definition { options, ..bifrons::live::Definition::new(text) };
+        let mut following = runtime.block_on(Following::register(&live, definition))?;
         if let Some(mirror) = &mut mirror {
             let streams = following.inputs().iter().map(|input| &input.stream).unique();
             for stream in streams.filter(|stream| files.iter().all(|(name, _)| name != *stream)) {
@@ -225,7 +227,8 @@ impl Run {
             ));
         }
         let (text, base_iri) = self.query_text()?;
-        bifrons::check_syntax(&text, base_iri.as_deref())?;
+        let options = bifrons::QueryOptions { base_iri: base_iri.clone(), ..Default::default() };
+        bifrons::check_syntax(bifrons::Language::Sparql, &text, &options)?;
         Ok((text, base_iri))
     }
 

@@ -120,7 +120,7 @@ impl From<Error> for Refusal {
             Error::Invalid(_) | Error::Store(StoreError::Invalid(_)) => (StatusCode::BAD_REQUEST, None),
             Error::NotFound(_) => (StatusCode::NOT_FOUND, Some("Registry")),
             Error::Conflict(_) => (StatusCode::CONFLICT, None),
-            Error::Memory => (StatusCode::UNPROCESSABLE_ENTITY, None),
+            Error::Memory | Error::Evaluation(_) => (StatusCode::UNPROCESSABLE_ENTITY, None),
             Error::Store(StoreError::Full(_)) => (StatusCode::INSUFFICIENT_STORAGE, Some("Storage")),
             Error::Store(StoreError::Closed) => return Self::closing(),
             Error::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, Some("Storage")),

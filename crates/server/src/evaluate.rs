@@ -118,7 +118,9 @@ async fn follow(app: &App, headers: &HeaderMap, evaluation: Evaluation) -> Resul
         return Err(Refusal::bad_request("a followed query has no last instant: leave out to, or follow"));
     }
     let turn = app.limits.start_download()?;
-    let following = Following::register(&app.live, &evaluation.text, evaluation.base_iri.as_deref()).await?;
+    let options = bifrons::QueryOptions { base_iri: evaluation.base_iri.clone(), ..Default::default() };
+    let definition = bifrons::live::Definition { options, ..bifrons::live::Definition::new(&evaluation.text) };
+    let following = Following::register(&app.live, definition).await?;
     let (schema, shape) = (following.schema().clone(), following.shape());
     let format = choose_format(evaluation.format, headers, shape)?;
     Following::check_format(format)?;

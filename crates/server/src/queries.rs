@@ -48,7 +48,7 @@ pub async fn register(State(app): Shared, Json(request): Json<Registration>) -> 
         return Err(Refusal::bad_request("no URL can name that id").for_janus("Registry"));
     }
     let definition = Definition {
-        base_iri: request.base_iri,
+        options: bifrons::QueryOptions { base_iri: request.base_iri, ..Default::default() },
         retention_ms: request.retention.map(|ms| ms.0),
         labels: [(BASELINE_MODE.to_owned(), mode.to_owned())].into(),
         ..Definition::new(request.text.take()?)

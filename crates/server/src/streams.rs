@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use bifrons::live::{KeyColumn, StreamSettings, StreamStatus};
+use bifrons::live::{StreamSettings, StreamStatus};
 use bifrons::time;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub struct SettingsRequest {
     #[serde(alias = "retention_ms")]
     pub retention: Option<Milliseconds>,
     /// The columns that, with the time, identify an event, so that a repeat is ignored.
-    pub event_key: Vec<KeyColumn>,
+    pub event_key: Vec<String>,
 }
 
 impl SettingsRequest {
@@ -38,6 +38,7 @@ impl SettingsRequest {
             idle_ms: self.idle.map_or(usual.idle_ms, |ms| ms.0),
             retention_ms: self.retention.map(|ms| ms.0),
             event_key: self.event_key.clone(),
+            ..usual
         }
     }
 }

@@ -4,16 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use bifrons_formats::quads;
-use bifrons_log::{Kind, LoadOptions, Log, Snapshot, StreamView};
-use itertools::Itertools;
+use bifrons_log::{Commit, LoadOptions, Log, Snapshot, StreamView};
 
 use crate::error::{Error, Result};
 use crate::graphs::STATIC_STREAM;
 use crate::live::{Append, Live};
-use crate::load::spec;
+use crate::records::VIEW;
 use crate::runtime::RUNTIME;
 use crate::store::Store;
+use crate::streams::{StreamKind, is_listed};
 
 const PAUSE: Duration = Duration::from_millis(200);
 /// A look replays the write-ahead log. The pause is at least this many times as long as that took.
@@ -34,16 +33,20 @@ struct Copied {
 }
 
 impl Mirror {
-    /// Copies the static graphs, and the names of the streams, so that a query binds as it would in `folder`.
+    /// Copies static data, views, and the names and columns of the streams, so that a query binds as it would in `folder`.
     pub fn open(folder: &Path, copy: &Store) -> Result<Self> {
         let mirror = Self { folder: folder.to_owned(), copy: copy.clone(), copied: Vec::new() };
-        for stream in look(folder)?.streams() {
-            if stream.name() == STATIC_STREAM {
+        let snapshot = look(folder)?;
+        for stream in snapshot.streams() {
+            if is_static(stream) {
                 mirror.load(stream)?;
-            } else if stream.spec().kind == Kind::Quads {
-                copy.log.loader(stream.name(), spec(Kind::Quads)).commit(LoadOptions::default())?;
+            } else if is_listed(stream) {
+                copy.log.loader(stream.name(), stream.spec().clone()).commit(LoadOptions::default())?;
             }
         }
+        let views =
+            snapshot.records(VIEW).fold(Commit::new(), |all, (key, text)| all.put(key, text.to_vec()));
+        copy.log.append(views).wait()?;
         Ok(mirror)
     }
 
@@ -51,6 +54,9 @@ impl Mirror {
     pub fn add(&mut self, name: &str) -> Result<()> {
         let snapshot = look(&self.folder)?;
         let stream = snapshot.stream(name);
+        if stream.is_some_and(|stream| is_static(stream)) {
+            return Ok(());
+        }
         stream.map(|stream| self.load(stream)).transpose()?;
         let (id, position) = stream.map(|stream| (stream.id(), stream.next_position())).unzip();
         self.copied.push(Copied { stream: name.to_owned(), id, position: position.unwrap_or(0) });
@@ -58,9 +64,9 @@ impl Mirror {
     }
 
     fn load(&self, stream: &StreamView) -> Result<()> {
-        let mut loader = self.copy.log.loader(stream.name(), spec(stream.spec().kind));
+        let mut loader = self.copy.log.loader(stream.name(), stream.spec().clone());
         for batch in stream.rows_from(0) {
-            loader.push(without_position(&batch?)?)?;
+            loader.push(without_position(batch?))?;
         }
         Ok(loader.commit(LoadOptions::default()).map(drop)?)
     }
@@ -91,7 +97,8 @@ impl Copied {
         }
         let Some(stream) = stream else { return Ok(()) };
         for batch in stream.rows_from(self.position) {
-            live.append(Append::new(&self.stream, vec![without_position(&batch?)?])).await?;
+            let append = Append::new(&self.stream, vec![without_position(batch?)]);
+            live.submit_as(append, stream.spec().clone(), Commit::new()).await?.await?;
         }
         (self.id, self.position) = (id, stream.next_position());
         Ok(())
@@ -102,8 +109,11 @@ fn look(folder: &Path) -> Result<Snapshot> {
     Ok(Log::open_read_only(folder)?.snapshot())
 }
 
-fn without_position(batch: &RecordBatch) -> Result<RecordBatch> {
-    let schema = quads::schema();
-    let columns = schema.fields().iter().map(|field| batch[field.name()].clone()).collect_vec();
-    Ok(RecordBatch::try_new(schema, columns)?)
+fn is_static(stream: &StreamView) -> bool {
+    stream.name() == STATIC_STREAM || StreamKind::of(stream) == Some(StreamKind::StaticTable)
+}
+
+fn without_position(mut batch: RecordBatch) -> RecordBatch {
+    batch.remove_column(batch.num_columns() - 1);
+    batch
 }

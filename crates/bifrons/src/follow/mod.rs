@@ -4,16 +4,18 @@ mod mirror;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampMillisecondArray, new_null_array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, TimestampMillisecondArray, new_null_array};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bifrons_formats::output::{OutputFormat, Shape, WINDOW_END};
 use bifrons_formats::time;
-use bifrons_janusql::Extent;
 use futures::{Stream, stream};
+use itertools::Itertools;
 
 pub use self::mirror::Mirror;
 use crate::error::{Error, Result};
-use crate::live::{Definition, Live, QueryInput, QueryResult, QueryState, Start, Subscription};
+use crate::language::Language;
+use crate::live::{Definition, Live, Origin, QueryInput, QueryResult, QueryState, Start, Subscription};
 use crate::runtime::RUNTIME;
 
 /// Marks the registration of a followed query.
@@ -21,50 +23,43 @@ const LABEL: &str = "followed";
 
 /// A continuous query that is registered until this is dropped.
 ///
-/// Its rows are those of a [backtest](crate::Query::run). Solutions have one more column, `revision`, which is
-/// unbound in a first result. The rows of a revision replace all earlier ones of their `window_end`, and a
-/// revision without rows is one row in which nothing else is bound.
+/// Its rows are those of a [backtest](crate::Query::run). If they can be revised they have one more column,
+/// `revision`, which is null in a first result. The rows of a revision replace all earlier ones of their
+/// `window_end`, and a revision without rows is one row in which all else is null. Since SQL need not select its
+/// instant, its revisions have that in a last column, `revised`.
 pub struct Following {
     registration: Registration,
     inputs: Vec<QueryInput>,
     schema: SchemaRef,
     shape: Shape,
+    language: Language,
     subscription: Subscription,
 }
 
 impl Following {
     /// Checks a query and registers it under an id of its own.
-    pub async fn register(live: &Live, text: &str, base_iri: Option<&str>) -> Result<Self> {
-        let (live, text, base_iri) = (live.clone(), text.to_owned(), base_iri.map(str::to_owned));
+    pub async fn register(live: &Live, definition: Definition) -> Result<Self> {
         // On a task, so that the registration is undone even if the caller has gone by then.
-        RUNTIME.spawn(Self::register_now(live, text, base_iri)).await?
+        RUNTIME.spawn(Self::register_now(live.clone(), definition)).await?
     }
 
-    async fn register_now(live: Live, text: String, base_iri: Option<String>) -> Result<Self> {
-        let windows = bifrons_janusql::parse(&text, base_iri.as_deref())?.windows;
-        if windows.iter().all(|window| matches!(window.extent, Extent::Fixed { .. })) {
+    async fn register_now(live: Live, mut definition: Definition) -> Result<Self> {
+        definition.labels.insert(LABEL.to_owned(), String::new());
+        let id = format!("follow-{:016x}", fastrand::u64(..));
+        let status = live.register(&id, definition).await?;
+        if !status.is_continuous {
+            live.remove_query(&id).await?;
             return Err(Error::Invalid(
                 "the query has no sliding window, so there is nothing to follow".into(),
             ));
         }
-        let labels = [(LABEL.to_owned(), String::new())].into();
-        let id = format!("follow-{:016x}", fastrand::u64(..));
-        let status = live.register(&id, Definition { base_iri, labels, ..Definition::new(text) }).await?;
         let registration = Registration { live, id };
-
-        let mut fields = vec![Field::new(WINDOW_END, time::data_type(), false)];
-        fields.extend(status.schema.fields().iter().map(|field| Field::clone(field)));
-        if status.shape == Shape::Solutions {
-            let mut name = "revision".to_owned();
-            while status.schema.column_with_name(&name).is_some() {
-                name.insert(0, '_');
-            }
-            fields.push(Field::new(name, DataType::Utf8, true));
-        }
+        let (shape, language) = (status.shape, status.definition.language);
         Ok(Self {
             inputs: status.inputs,
-            schema: Arc::new(Schema::new(fields)),
-            shape: status.shape,
+            schema: shown(&RecordBatch::new_empty(status.schema), 0, Some(0), shape, language)?.schema(),
+            shape,
+            language,
             subscription: registration.live.subscribe(&registration.id, 0)?.until_stopped(),
             registration,
         })
@@ -83,12 +78,12 @@ impl Following {
         &self.inputs
     }
 
-    /// The columns of its rows.
+    /// The columns of its rows. Those of SQL follow its streams, so each batch has the last word.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
-    /// Whether the rows are solutions, booleans or triples.
+    /// Whether the rows are typed, or else solutions, booleans or triples.
     pub fn shape(&self) -> Shape {
         self.shape
     }
@@ -134,20 +129,46 @@ impl Following {
     }
 
     fn rows(&self, result: &QueryResult) -> Result<RecordBatch> {
-        let (mut count, mut columns) = (result.rows.num_rows(), result.rows.columns().to_vec());
-        if self.shape == Shape::Solutions {
-            let revision = (result.revision > 0).then(|| result.revision.to_string());
-            if count == 0 && revision.is_some() {
-                count = 1;
-                columns.fill(new_null_array(&DataType::Utf8, count));
-            }
-            columns.push(Arc::new(StringArray::from_iter(std::iter::repeat_n(revision.as_deref(), count))));
-        }
-        let ends =
-            TimestampMillisecondArray::from_value(result.window_end, count).with_data_type(time::data_type());
-        columns.insert(0, Arc::new(ends) as ArrayRef);
-        Ok(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
+        let revision = (result.origin != Origin::Arrival).then_some(result.revision);
+        shown(&result.rows, result.window_end, revision, self.shape, self.language)
     }
+}
+
+/// The rows of a result with its instant, and with its `revision` if it can have any.
+fn shown(
+    rows: &RecordBatch,
+    instant_ms: i64,
+    revision: Option<u64>,
+    shape: Shape,
+    language: Language,
+) -> Result<RecordBatch> {
+    let revision = revision.filter(|_| matches!(shape, Shape::Solutions | Shape::Rows));
+    let (mut count, mut columns) = (rows.num_rows(), rows.columns().to_vec());
+    if count == 0 && revision > Some(0) {
+        count = 1;
+        columns.iter_mut().for_each(|column| *column = new_null_array(column.data_type(), count));
+    }
+    let mut fields = rows.schema_ref().fields().iter().map(|field| Field::clone(field)).collect_vec();
+    let ends = TimestampMillisecondArray::from_value(instant_ms, count).with_data_type(time::data_type());
+    let mut notes = Vec::<(&str, ArrayRef)>::new();
+    if let Some(revision) = revision {
+        let data_type = if shape == Shape::Rows { DataType::Int64 } else { DataType::Utf8 };
+        notes.push(("revision", cast(&Int64Array::from_value(revision.cast_signed(), count), &data_type)?));
+        notes.extend((language == Language::Sql).then(|| ("revised", Arc::new(ends.clone()) as _)));
+    }
+    for (name, column) in notes {
+        let mut name = name.to_owned();
+        while fields.iter().any(|field| *field.name() == name) {
+            name.insert(0, '_');
+        }
+        fields.push(Field::new(name, column.data_type().clone(), true));
+        columns.push(if revision == Some(0) { new_null_array(column.data_type(), count) } else { column });
+    }
+    if language != Language::Sql {
+        fields.insert(0, Field::new(WINDOW_END, time::data_type(), false));
+        columns.insert(0, Arc::new(ends));
+    }
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
 }
 
 struct Registration {

@@ -1,21 +1,24 @@
-//! Appending: events, rejects, the idempotency key and the watermark go into one commit.
+//! Appending: events, rejects, notes, the idempotency key and the watermark go into one commit.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::TimestampMillisecondType;
-use bifrons_formats::quads;
-use bifrons_log::{Kind, Pending};
+use arrow::array::RecordBatch;
+use bifrons_formats::time;
+use bifrons_log::{Commit, Kind, Pending, StreamSpec, StreamView, TIME};
 
-use super::feed::present_ms;
+use super::clock::Now;
+use super::feed::{Current, Tally, present_ms};
 use super::rejects::{self, REJECTS_STREAM, Reject};
 use super::repeats;
 use super::shared::{Counters, Shared};
+use super::stored::times;
 use crate::error::{Error, Result};
-use crate::load::{check_name, key_receipt, spec};
+use crate::load::key_receipt;
+use crate::records::{self, NOTE};
+use crate::streams::{StreamKind, check_name, create, spec_of};
 
 /// Events for one stream, which are stored together or not at all.
 #[derive(Clone, Debug, Default)]
@@ -30,10 +33,26 @@ pub struct Append {
     pub partition: String,
     /// Whether the source has more to send right now. If so, it stays active until it says otherwise.
     pub backlog: bool,
+    /// Takes the place of `partition` and `backlog` where the events are from several sources: whose they are, in
+    /// the order of the rows. A source may recur, and may have no rows.
+    pub shares: Vec<Share>,
+    /// Stored with the events, each under its key, for [`Live::note`](super::Live::note): a broker's offsets.
+    pub notes: Vec<(String, Vec<u8>)>,
     /// If the stream has seen this key, nothing is stored.
     pub idempotency_key: Option<String>,
     /// Records from the same source that could not be read. They go to [`REJECTS_STREAM`].
     pub rejects: Vec<Reject>,
+}
+
+/// The consecutive rows of an [`Append`] that one source has sent.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Share {
+    /// As [`Append::partition`].
+    pub partition: String,
+    /// How many rows.
+    pub rows: usize,
+    /// As [`Append::backlog`].
+    pub backlog: bool,
 }
 
 impl Append {
@@ -83,13 +102,32 @@ impl Future for Acknowledgement {
 }
 
 impl Shared {
-    pub(super) async fn submit(&self, append: Append) -> Result<Acknowledgement> {
+    /// Without a `spec`, the columns of the batches tell what they are.
+    pub(super) async fn submit(
+        &self,
+        mut append: Append,
+        spec: Option<StreamSpec>,
+        also: Commit,
+    ) -> Result<Acknowledgement> {
         check_name(&append.stream)?;
-        if append.batches.iter().any(|batch| batch.schema_ref().fields() != quads::schema().fields()) {
+        append.batches.retain(|batch| batch.num_rows() > 0);
+        let has_times = |batch: &RecordBatch| {
+            batch
+                .column_by_name(TIME)
+                .is_some_and(|it| *it.data_type() == time::data_type() && it.null_count() == 0)
+        };
+        if !append.batches.iter().all(has_times) {
             return Err(Error::Invalid("a batch lacks the columns that the readers of events give".into()));
         }
+        let rows = count(&append.batches) as usize;
+        if append.shares.is_empty() {
+            append.shares.push(Share { partition: append.partition.clone(), rows, backlog: append.backlog });
+        }
+        if append.shares.iter().try_fold(rows, |rest, share| rest.checked_sub(share.rows)) != Some(0) {
+            return Err(Error::Invalid("the shares of an append do not add up to its rows".into()));
+        }
         self.log().ready().await;
-        let acknowledgement = self.commit_append(append)?;
+        let acknowledgement = self.commit_append(append, spec, also)?;
         if acknowledgement.rejects > 0 {
             // Like a load, rejects have no source that could lag. Locking their feed makes it notice them.
             self.feed(REJECTS_STREAM).lock(self.log(), self.clock.now())?;
@@ -97,32 +135,43 @@ impl Shared {
         Ok(acknowledgement)
     }
 
-    fn commit_append(&self, append: Append) -> Result<Acknowledgement> {
-        let Append { stream, mut batches, partition, backlog, idempotency_key, rejects } = append;
-        let (feed, now, sent) = (self.feed(&stream), self.clock.now(), count(&batches));
-        let rejected = rejects::events(&stream, &partition, &rejects, now.wall_ms)?;
+    fn commit_append(
+        &self,
+        append: Append,
+        spec: Option<StreamSpec>,
+        also: Commit,
+    ) -> Result<Acknowledgement> {
+        let (feed, now, sent) = (self.feed(&append.stream), self.clock.now(), count(&append.batches));
         let mut current = feed.lock(self.log(), now)?;
-        batches.retain(|batch| batch.num_rows() > 0);
-        batches =
-            repeats::remove(batches, &current.state.settings.event_key, current.snapshot.stream(&stream))?;
-        let (events, times) = (count(&batches), Times::of(&batches, present_ms(now)));
-
+        let existing = current.snapshot.stream(&append.stream).cloned();
+        let spec_of_batch = |batch: &RecordBatch| spec.clone().unwrap_or_else(|| spec_of(batch.schema_ref()));
+        let widest = widest(append.batches.iter().map(spec_of_batch), &append.stream, existing.as_ref())?;
         let mut tally = current.state.tally.clone();
-        tally.position += events;
-        tally.future_events += times.future_events;
-        // A source that sends nothing but junk must not hold the watermark by staying active.
-        let is_bare = sent == 0 && rejects.is_empty();
-        let is_heard =
-            times.newest_ms.is_some() || is_bare || backlog != tally.watermark.has_backlog(&partition);
-        let is_news = is_heard && tally.watermark.hear(&partition, times.newest_ms, backlog, now.steady_ms);
+        let heard = hear(&append, &mut tally, &current, now);
         let reading = tally.watermark.read(&current.state.settings, now.steady_ms);
 
-        let mut commit = current.commit_with(&tally);
-        batches.extend(batches.is_empty().then(|| RecordBatch::new_empty(quads::schema())));
-        for (name, batch) in batches.into_iter().map(|batch| (&*stream, batch)).chain(rejected) {
-            commit = commit.append(name, spec(Kind::Quads), batch);
+        let Append { stream, mut batches, partition, idempotency_key, rejects, notes, .. } = append;
+        if let (Some(widest), key @ [_, ..]) = (&widest, &current.state.settings.event_key[..]) {
+            batches = repeats::remove(batches, key, widest, existing.as_ref())?;
         }
-        let needs_sync = !is_bare || idempotency_key.is_some() || current.snapshot.stream(&stream).is_none();
+        let events = count(&batches);
+        tally.position += events;
+        let needs_sync = sent > 0
+            || !(rejects.is_empty() && notes.is_empty())
+            || spec.is_some()
+            || idempotency_key.is_some()
+            || existing.is_none();
+        let mut commit = current.commit_with(&tally, also);
+        if existing.is_none() && batches.is_empty() {
+            commit = create(commit, &stream);
+        }
+        commit =
+            batches.into_iter().fold(commit, |all, batch| all.append(&stream, spec_of_batch(&batch), batch));
+        commit = notes.into_iter().fold(commit, |all, (key, note)| all.put(records::key(NOTE, &key), note));
+        if !rejects.is_empty() {
+            let rows = rejects::rows(&stream, &partition, &rejects, now.wall_ms);
+            commit = commit.append(REJECTS_STREAM, spec_of(rows.schema_ref()), rows);
+        }
         if let Some(key) = idempotency_key {
             commit = commit.receipt(&stream, &key_receipt(&key));
         }
@@ -133,13 +182,18 @@ impl Shared {
             let appended = Appended { repeated_events: sent, repeated: true, ..Appended::default() };
             return Ok(Acknowledgement { pending, appended, rejects: 0, counters });
         }
+        let future_events = tally.future_events - current.state.tally.future_events;
         current.state.tally = tally;
-        current.announce(times.earliest_ms, reading.watermark_ms, hold);
-        if is_news {
+        current.announce(heard.earliest_ms, reading.watermark_ms, hold);
+        if heard.is_news {
             current.state.wake_all();
         }
-        let (repeated_events, future_events) = (sent - events, times.future_events);
-        let appended = Appended { events, repeated_events, future_events, repeated: false };
+        if widest
+            .is_some_and(|widest| existing.is_none_or(|it| it.next_position() == 0 || *it.spec() != widest))
+        {
+            self.store.activity.announce_columns();
+        }
+        let appended = Appended { events, repeated_events: sent - events, future_events, repeated: false };
         Ok(Acknowledgement { pending, appended, rejects: rejects.len() as u64, counters })
     }
 }
@@ -148,27 +202,66 @@ fn count(batches: &[RecordBatch]) -> u64 {
     batches.iter().map(|batch| batch.num_rows() as u64).sum()
 }
 
-struct Times {
-    earliest_ms: i64,
-    /// Of the events that are not in the future.
-    newest_ms: Option<i64>,
-    future_events: u64,
+/// What the stream `name` is like once it has batches of these `specs`, if there are any.
+fn widest(
+    specs: impl Iterator<Item = StreamSpec>,
+    name: &str,
+    existing: Option<&Arc<StreamView>>,
+) -> Result<Option<StreamSpec>> {
+    let mut widest = None;
+    for spec in specs {
+        let kind = match spec.kind {
+            Kind::Table => StreamKind::Table,
+            Kind::Metrics => StreamKind::Metrics,
+            _ => StreamKind::Rdf,
+        };
+        kind.check(existing)?;
+        let so_far = widest.as_ref().or(existing.filter(|it| it.next_position() > 0).map(|it| it.spec()));
+        widest = Some(match so_far {
+            Some(so_far) if *so_far != spec => so_far.widen(&spec, name)?,
+            _ => spec,
+        });
+    }
+    Ok(widest)
 }
 
-impl Times {
-    fn of(batches: &[RecordBatch], present_ms: i64) -> Self {
-        let mut all = Self { earliest_ms: i64::MAX, newest_ms: None, future_events: 0 };
-        for batch in batches {
-            let times = batch[quads::TIME].as_primitive::<TimestampMillisecondType>();
-            all.earliest_ms = all.earliest_ms.min(arrow::compute::min(times).unwrap_or(i64::MAX));
-            let mut newest_ms = arrow::compute::max(times);
-            if newest_ms > Some(present_ms) {
-                let present = times.values().iter().copied().filter(|&time| time <= present_ms);
-                all.future_events += (times.len() - present.clone().count()) as u64;
-                newest_ms = present.max();
+struct Heard {
+    earliest_ms: i64,
+    /// Whether queries must look again at what they wait for.
+    is_news: bool,
+}
+
+/// Tells `tally` of the times in each share of an append.
+fn hear(append: &Append, tally: &mut Tally, current: &Current<'_>, now: Now) -> Heard {
+    let (present_ms, reached_ms) = (present_ms(now), current.reading.reached_ms.unwrap_or(i64::MIN));
+    let mut heard = Heard { earliest_ms: i64::MAX, is_news: false };
+    let (mut batches, mut rest) = (append.batches.iter().map(|batch| times(&batch[TIME])), &[][..]);
+    for Share { partition, rows, backlog } in &append.shares {
+        let (mut wanted, mut newest_ms) = (*rows, None);
+        while wanted > 0 {
+            let own;
+            rest = if rest.is_empty() { batches.next().unwrap_or_default() } else { rest };
+            (own, rest) = rest.split_at(wanted.min(rest.len()));
+            wanted -= own.len();
+            let (least, greatest) = own
+                .iter()
+                .fold((i64::MAX, i64::MIN), |(least, most), &time| (least.min(time), most.max(time)));
+            heard.earliest_ms = heard.earliest_ms.min(least);
+            if least < reached_ms {
+                tally.late_events += own.iter().filter(|&&time| time < reached_ms).count() as u64;
             }
-            all.newest_ms = all.newest_ms.max(newest_ms);
+            newest_ms = newest_ms.max(if greatest > present_ms {
+                tally.future_events += own.iter().filter(|&&time| time > present_ms).count() as u64;
+                own.iter().copied().filter(|&time| time <= present_ms).max()
+            } else {
+                Some(greatest)
+            });
         }
-        all
+        // A source that sends nothing but junk must not hold the watermark by staying active.
+        let is_bare = *rows == 0 && append.rejects.is_empty();
+        if newest_ms.is_some() || is_bare || *backlog != tally.watermark.has_backlog(partition) {
+            heard.is_news |= tally.watermark.hear(partition, newest_ms, *backlog, now.steady_ms);
+        }
     }
+    heard
 }

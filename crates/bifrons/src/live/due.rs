@@ -21,12 +21,20 @@ pub(super) struct Input {
     pub drives: bool,
     /// Whether some window of its stream does.
     stream_drives: bool,
+    /// Whether an event still matters when it has left the window.
+    pub recalls: bool,
 }
 
 impl Input {
     pub fn all(plan: &Plan) -> Vec<Self> {
         let read = plan.reaches().iter().filter(|reach| reach.stream != STATIC_STREAM);
-        Self::of(&plan.schedule().drivers, read.map(|reach| (reach.stream.clone(), reach.window)))
+        let windows = read.clone().map(|reach| (reach.stream.clone(), reach.window));
+        let mut inputs = Self::of(&plan.schedule().drivers, windows);
+        for input in &mut inputs {
+            input.recalls =
+                read.clone().any(|it| it.recalls && it.stream == input.stream && it.window == input.window);
+        }
+        inputs
     }
 
     fn of(drivers: &[(String, Sliding)], read: impl Iterator<Item = (String, Window)>) -> Vec<Self> {
@@ -35,6 +43,7 @@ impl Input {
         let input = |own: (String, Window)| Self {
             drives: driving.contains(&own),
             stream_drives: driving.iter().any(|(stream, _)| *stream == own.0),
+            recalls: false,
             stream: own.0,
             window: own.1,
         };

@@ -5,19 +5,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::TimestampMillisecondType;
 use bifrons_log::{Commit, Log, PartFilter, Snapshot, StreamView, SyncHold, TIME};
 use hashbrown::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::clock::Now;
-use super::records::{self, SETTINGS, WATERMARK};
 use super::runner::Run;
-use super::streams::StreamSettings;
+use super::stored::times;
 use super::watermark::{Reading, Watermark};
 use crate::error::Result;
+use crate::records::{self, SETTINGS, WATERMARK};
+use crate::streams::StreamSettings;
 
 /// An event that is further ahead of the clock moves no watermark.
 const AHEAD_MS_MAX: i64 = 60_000;
@@ -46,6 +45,8 @@ pub(super) struct State {
 pub(super) struct Tally {
     pub watermark: Watermark,
     pub future_events: u64,
+    #[serde(default)]
+    pub late_events: u64,
     /// The position up to which events are accounted for. Those beyond it came by a load.
     pub position: u64,
 }
@@ -62,6 +63,11 @@ struct Waiter {
 pub(super) struct Interest {
     pub events_before_ms: i64,
     pub watermark_ms: Option<i64>,
+}
+
+impl Interest {
+    /// In each event.
+    pub const EVENTS: Self = Self { events_before_ms: i64::MAX, watermark_ms: None };
 }
 
 impl Waiter {
@@ -138,10 +144,10 @@ impl Current<'_> {
         Commit::new().built_on(self.rollbacks)
     }
 
-    /// The same, and it stores `tally`.
-    pub fn commit_with(&self, tally: &Tally) -> Commit {
+    /// Makes `commit` such a one, and has it store `tally`.
+    pub fn commit_with(&self, tally: &Tally, commit: Commit) -> Commit {
         let stored = Tally { watermark: tally.watermark.stored(), ..*tally };
-        self.commit().put(records::key(WATERMARK, self.name), records::encode(&stored))
+        commit.built_on(self.rollbacks).put(records::key(WATERMARK, self.name), records::encode(&stored))
     }
 
     /// Notes that a query is about to see all events so far.
@@ -182,11 +188,7 @@ pub(super) fn newest_through(stream: &StreamView, last_ms: i64) -> Result<Option
     for part in stream.parts(&PartFilter { time: i64::MIN..=last_ms, ..PartFilter::default() }) {
         newest_ms = newest_ms.max(match part.time_span() {
             (_, own_ms) if own_ms <= last_ms => Some(own_ms),
-            _ => {
-                let times = part.read(TIME)?;
-                let times = times.as_primitive::<TimestampMillisecondType>().values();
-                times.iter().copied().filter(|&time| time <= last_ms).max()
-            }
+            _ => times(&part.read(TIME)?).iter().copied().filter(|&time| time <= last_ms).max(),
         });
     }
     Ok(newest_ms)

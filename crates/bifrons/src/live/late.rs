@@ -11,16 +11,16 @@ use super::due::Input;
 use super::progress::Progress;
 use crate::error::Result;
 
-/// The sliding windows on `stream`, each with whether it drives.
-fn windows<'a>(inputs: &'a [Input], stream: &'a str) -> impl Iterator<Item = (Sliding, bool)> + Clone + 'a {
+/// The sliding windows on `stream`, each with its input.
+fn windows<'a>(inputs: &'a [Input], stream: &'a str) -> impl Iterator<Item = (Sliding, &'a Input)> + Clone {
     let own = inputs.iter().filter(move |input| input.stream == stream);
-    own.filter_map(|input| Some((input.sliding()?, input.drives)))
+    own.filter_map(|input| Some((input.sliding()?, input)))
 }
 
 /// The event time from which events of `stream` matter only to instants that are still to come.
 pub(super) fn on_time_from(progress: &Progress, inputs: &[Input], stream: &str) -> i64 {
-    let bound = |(window, drives): (Sliding, bool)| match progress.first_ms {
-        None if drives => i64::MAX,
+    let bound = |(window, input): (Sliding, &Input)| match progress.first_ms {
+        None if input.drives => i64::MAX,
         _ => window.content(progress.next_ms().saturating_sub(1)).until,
     };
     windows(inputs, stream).map(bound).max().unwrap_or(i64::MIN)
@@ -66,15 +66,8 @@ pub(super) fn notice(
 ) -> Result<()> {
     for name in inputs.iter().map(|input| &input.stream).unique() {
         let Some(stream) = streams.get(name) else { continue };
-        let from_position = match progress.marks.insert(name.clone(), (stream.id(), stream.next_position())) {
-            Some((id, position)) if id == stream.id() => position,
-            Some(_) => {
-                // The stream was deleted while the query was stopped, and this is another.
-                progress.flushed_ms.remove(name);
-                0
-            }
-            None => 0,
-        };
+        let from_position = progress.seen(stream);
+        progress.mark(stream);
         let events =
             Events { times: Span::new(i64::MIN, on_time_from(progress, inputs, name)), from_position };
         let sliding = windows(inputs, name).map(|(window, _)| window).collect_vec();
@@ -82,8 +75,8 @@ pub(super) fn notice(
             let mut stale = Vec::new();
             for (pane, count) in panes(&part, events, &sliding)? {
                 let mut is_lost = false;
-                for (window, drives) in windows(inputs, name) {
-                    is_lost |= !place(progress, window, drives, pane.since, intact_ms, &mut stale);
+                for (window, input) in windows(inputs, name) {
+                    is_lost |= !place(progress, window, input, pane.since, intact_ms, &mut stale);
                 }
                 progress.totals.unrevised_events += if is_lost { count } else { 0 };
             }
@@ -97,16 +90,20 @@ pub(super) fn notice(
 fn place(
     progress: &mut Progress,
     window: Sliding,
-    drives: bool,
+    &Input { drives, recalls, .. }: &Input,
     time_ms: i64,
     intact_ms: i64,
     stale: &mut Vec<Span>,
 ) -> bool {
-    let holds = window.holds(time_ms);
+    let (holds, revisable_ms) =
+        (window.holds(time_ms), progress.start_ms.max(intact_ms.min(progress.until_ms)));
+    if recalls {
+        stale.push(Span::new(holds.since.max(revisable_ms), i64::MAX));
+    }
     if holds.is_empty() {
         return true;
     }
-    let open = holds.intersect(Span::new(progress.start_ms.max(intact_ms.min(progress.until_ms)), i64::MAX));
+    let open = holds.intersect(Span::new(revisable_ms, i64::MAX));
     if open.is_empty() {
         return false;
     }

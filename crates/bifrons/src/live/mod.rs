@@ -12,6 +12,7 @@
 //! - Nothing waits for a query or a reader: one that falls behind reads from the log.
 
 mod append;
+mod arrival;
 mod clock;
 mod compare;
 mod control;
@@ -21,18 +22,21 @@ mod historical;
 mod lanes;
 mod late;
 mod pass;
+mod planned;
 mod progress;
 mod publish;
-mod records;
 mod registered;
 mod rejects;
 mod repeats;
 mod results;
 mod retention;
+mod rows;
 mod runner;
 mod seam;
 mod shared;
+mod start;
 mod status;
+mod stored;
 mod streams;
 mod stretch;
 mod subscription;
@@ -41,20 +45,24 @@ mod watermark;
 
 use std::sync::Arc;
 
+use bifrons_log::{Commit, StreamSpec};
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
-pub use self::append::{Acknowledgement, Append, Appended};
+pub use self::append::{Acknowledgement, Append, Appended, Share};
 pub use self::clock::Clock;
-pub use self::registered::{Definition, Start};
+pub use self::registered::Definition;
+pub(crate) use self::rejects::schema as rejects_schema;
 pub use self::rejects::{REJECTS_STREAM, Reject};
 pub use self::results::{Origin, QueryResult};
 use self::shared::Shared;
+pub use self::start::Start;
 pub use self::status::{Health, Metrics, QueryInput, QueryState, QueryStatus, Silence, StreamStatus};
-pub use self::streams::{KeyColumn, StreamSettings};
 pub use self::subscription::Subscription;
 use crate::error::Result;
+use crate::records;
 use crate::store::Store;
+pub use crate::streams::StreamSettings;
 
 /// A store in live operation. Clones share it, and its queries pause when the last is dropped.
 #[derive(Clone)]
@@ -66,7 +74,7 @@ pub struct Live {
 impl Live {
     /// Puts `store` into live operation, and resumes the queries that were running in it.
     ///
-    /// [`Store::load`] and [`Store::prepare`] go on working, and queries notice what is loaded.
+    /// [`Store::load`] and [`Store::prepare_in`] go on working, and queries notice what is loaded.
     pub fn start(store: Store, clock: Clock) -> Result<Self> {
         let shared = Shared::start(store, clock)?;
         Ok(Self { _running: Arc::new(shared.closing.clone().drop_guard()), shared })
@@ -90,7 +98,17 @@ impl Live {
     /// The first half of [`Self::append`], for pipelining. It waits only while the disk lags far behind.
     /// Appends are stored in the order in which these calls return.
     pub async fn submit(&self, append: Append) -> Result<Acknowledgement> {
-        self.shared.submit(append).await
+        self.shared.submit(append, None, Commit::new()).await
+    }
+
+    /// The same for batches of this `spec`, which need not be a reader's. `also` joins their commit.
+    pub(crate) async fn submit_as(
+        &self,
+        append: Append,
+        spec: StreamSpec,
+        also: Commit,
+    ) -> Result<Acknowledgement> {
+        self.shared.submit(append, Some(spec), also).await
     }
 
     /// Closes every window that holds an event of `stream`, as the end of a file does, and returns when the
@@ -142,12 +160,12 @@ impl Live {
 
     /// All registered queries, in order of id.
     pub fn queries(&self) -> Vec<QueryStatus> {
-        self.shared.all_queries().iter().map(|query| query.status()).collect()
+        self.shared.all_queries().iter().map(|query| query.status(self.shared.log())).collect()
     }
 
     /// One query, or [`Error::NotFound`](crate::Error::NotFound).
     pub fn query(&self, id: &str) -> Result<QueryStatus> {
-        Ok(self.shared.query(id)?.status())
+        Ok(self.shared.query(id)?.status(self.shared.log()))
     }
 
     /// Signals whenever a query is registered, started, stopped or removed, completes or fails.

@@ -3,30 +3,28 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bifrons_engine::{Evaluator, Instants, Options, Span, Streams};
+use bifrons_engine::{Emission, Instants, Span, Streams};
 use bifrons_log::Pending;
-use bifrons_sparql::describe;
 
-use super::due::{self, Cause, Input, Limit, States, StreamState};
+use super::due::{self, Cause, Limit, States, StreamState};
 use super::feed::{Feed, Interest};
+use super::planned::Planned;
 use super::publish::Publisher;
 use super::registered::Registered;
+use super::rows::RESULT_BYTES_MAX;
 use super::runner::Run;
 use super::shared::Shared;
 use super::status::Silence;
 use super::stretch::Stretch;
 use super::wait::Wait;
-use super::{historical, late};
-use crate::error::Result;
-use crate::graphs::STATIC_STREAM;
-use crate::query::Query;
+use super::{arrival, historical, late};
+use crate::error::{Error, Result};
+use crate::query::Prepared;
 
 /// Revising and catching up take turns of about this length, so that neither starves the other.
 const TURN: Duration = Duration::from_millis(200);
 /// Late events gather for this long after a revision, so that a trickle of them does not publish one each.
 const REVISION_PAUSE: Duration = Duration::from_millis(100);
-/// Joins are ordered anew when the streams have grown by this factor. If nothing changes, the caches stay.
-const REPLAN_GROWTH: u64 = 16;
 
 /// What a pass leaves to do.
 #[derive(Default)]
@@ -36,31 +34,31 @@ pub(super) struct Outcome {
     /// Whether all that was due is done.
     pub is_settled: bool,
     pub is_complete: bool,
+    /// How far what is due reaches beyond what is done.
+    pub lag_ms: u64,
     /// When the clock alone may make more due.
     pub wake_at_ms: Option<i64>,
     /// When there is more to do in any case.
     pub resume_at: Option<Instant>,
 }
 
+impl Outcome {
+    /// Nothing is due, for this reason.
+    fn silent(silence: Silence) -> Self {
+        Self { silence: Some(silence), is_settled: true, ..Self::default() }
+    }
+}
+
 /// All that a running query keeps between passes. It is a cache of the log.
 pub(super) struct Worker {
     shared: Arc<Shared>,
     run: Arc<Run>,
-    query: Query,
+    query: Prepared,
     registered: Arc<Registered>,
     feeds: Vec<(String, Arc<Feed>)>,
     planned: Option<Planned>,
     pub publisher: Publisher,
     revise_at: Instant,
-}
-
-pub(super) struct Planned {
-    pub evaluator: Evaluator,
-    pub inputs: Vec<Input>,
-    /// The events in the streams, and the version of the static graphs, for which the plan was made.
-    events: u64,
-    graphs: Option<u64>,
-    pub is_warm: bool,
 }
 
 impl Worker {
@@ -69,9 +67,9 @@ impl Worker {
         Ok(Self {
             shared: Arc::clone(shared),
             run: Arc::clone(run),
-            query: registration.prepare(&shared.store)?,
+            query: registration.query(&shared.store)?,
             registered: Arc::clone(registered),
-            feeds: registration.streams().map(|stream| (stream.to_owned(), shared.feed(stream))).collect(),
+            feeds: Vec::new(),
             planned: None,
             publisher: Publisher::restore(shared, registered, run)?,
             revise_at: Instant::now(),
@@ -82,14 +80,26 @@ impl Worker {
     pub async fn pass(&mut self, is_urgent: bool) -> Result<Outcome> {
         let _shared_sync = self.run.take_hold();
         let now = self.shared.clock.now();
-        let states = self.look()?;
-        let streams = self.shared.store.streams_over(self.shared.log().snapshot_unsynced());
-        let mut planned = self.plan(&streams)?;
-        let mut outcome = match due::limit(&planned.inputs.clone(), &states) {
-            Some(limit) => {
+        let (mut planned, states, streams) = loop {
+            let states = self.look()?;
+            let streams = self.shared.store.streams_over(self.shared.log().snapshot_unsynced());
+            if let Some(planned) = self.planned.take_if(|planned| planned.fits(&self.query, &streams)) {
+                break (planned, states, streams);
+            }
+            match self.plan(&streams) {
+                // Every query is woken when a stream's columns change.
+                Err(Error::Query(error)) => return Ok(Outcome::silent(Silence::Columns(error.to_string()))),
+                outcome => outcome?,
+            }
+        };
+        let inputs = planned.inputs.clone();
+        let mut outcome = match (planned.plan().emission(), due::limit(&inputs, &states)) {
+            (Emission::Once, _) => self.answer_once(&planned, &streams, &states).await?,
+            (Emission::Arrival, _) => self.pass_on(&mut planned, &streams).await?,
+            (_, Some(limit)) => {
                 self.follow(&mut planned, &streams, &states, limit, is_urgent, now.steady_ms).await?
             }
-            None => self.answer_once(&planned, &streams, &states).await?,
+            (_, None) => Outcome::silent(Silence::NoEvents),
         };
         outcome.pending = self.publisher.commit(is_urgent).await?;
         self.planned = Some(planned);
@@ -110,26 +120,27 @@ impl Worker {
         Ok(states)
     }
 
-    fn plan(&mut self, streams: &Streams) -> Result<Planned> {
-        let events = self.feeds.iter().filter_map(|(name, _)| Some(streams.get(name)?.next_position())).sum();
-        let graphs = streams.get(STATIC_STREAM).map(|graphs| graphs.id());
-        let earlier = match self.planned.take().filter(|planned| planned.graphs == graphs) {
-            Some(planned) if events / REPLAN_GROWTH <= planned.events => return Ok(planned),
-            earlier => earlier,
-        };
-        let plan = self.query.plan(streams)?;
-        if let Some(earlier) = earlier.filter(|earlier| describe(earlier.evaluator.plan()) == describe(&plan))
-        {
-            return Ok(Planned { events, ..earlier });
+    /// Makes the plan for `streams`, and follows those that it reads.
+    fn plan(&mut self, streams: &Streams) -> Result<()> {
+        let earlier = self.planned.take();
+        let planned = Planned::new(&self.query, streams)?.or_same(earlier, &self.query);
+        self.feeds.iter().for_each(|(_, feed)| feed.leave(&self.run));
+        self.feeds = planned.streams().map(|stream| (stream.to_owned(), self.shared.feed(stream))).collect();
+        self.publisher.adopt(&planned, streams);
+        self.planned = Some(planned);
+        Ok(())
+    }
+
+    async fn pass_on(&mut self, planned: &mut Planned, streams: &Streams) -> Result<Outcome> {
+        if !arrival::publish(planned, streams, &mut self.publisher, Instant::now() + TURN).await? {
+            return Ok(Outcome { resume_at: Some(Instant::now()), ..Outcome::default() });
         }
-        let options = Options { live: true, ..self.shared.store.evaluation_options() };
-        Ok(Planned {
-            inputs: Input::all(&plan),
-            evaluator: Evaluator::new(plan, options),
-            events,
-            graphs,
-            is_warm: false,
-        })
+        self.watch(|_| Interest::EVENTS)?;
+        Ok(Outcome::silent(if self.publisher.had_rows == Some(false) {
+            Silence::NoMatches
+        } else {
+            Silence::NoEvents
+        }))
     }
 
     async fn answer_once(
@@ -138,7 +149,6 @@ impl Worker {
         streams: &Streams,
         states: &States,
     ) -> Result<Outcome> {
-        let settled = Outcome { is_settled: true, ..Outcome::default() };
         if !self.publisher.progress.has_historical {
             if let Some(input) = due::unready(&planned.inputs, states) {
                 let watermark_ms = Some(input.window.reads(Span::ALWAYS).until);
@@ -146,16 +156,13 @@ impl Worker {
                     events_before_ms: i64::MIN,
                     watermark_ms: watermark_ms.filter(|_| name == input.stream && !states[name].is_loading),
                 })?;
-                return Ok(Outcome {
-                    silence: Some(Silence::History { stream: input.stream.clone() }),
-                    ..settled
-                });
+                return Ok(Outcome::silent(Silence::History { stream: input.stream.clone() }));
             }
             historical::publish_answer(&self.query, streams, self.shared.clock.now_ms(), &mut self.publisher)
                 .await?;
             self.publisher.progress.has_historical = true;
         }
-        Ok(Outcome { is_complete: true, ..settled })
+        Ok(Outcome { is_complete: true, is_settled: true, ..Outcome::default() })
     }
 
     async fn follow(
@@ -169,7 +176,7 @@ impl Worker {
     ) -> Result<Outcome> {
         let intact_ms = late::intact_from(&planned.inputs, streams, &self.registered.results);
         late::notice(&mut self.publisher.progress, &planned.inputs, streams, intact_ms)?;
-        let (schedule, progress) = (planned.evaluator.plan().schedule(), &self.publisher.progress);
+        let (schedule, progress) = (planned.plan().schedule(), &self.publisher.progress);
         // Instants after the last that holds an event wait for the next one.
         let held = progress.first_ms.and(schedule.extent(streams)?);
         let open =
@@ -177,12 +184,8 @@ impl Worker {
         let due = open.within(open.span().intersect(Span::through(i64::MIN, limit.through_ms)));
 
         if !progress.has_historical {
-            let is_ready = !historical::has_sliding_baseline(&self.query)
-                && due::unready(&planned.inputs, states).is_none();
-            if let Some(instant_ms) = due.first().or(is_ready.then(|| self.shared.clock.now_ms())) {
-                historical::publish_baseline(&self.query, streams, instant_ms, &mut self.publisher).await?;
-                self.publisher.progress.has_historical = true;
-            }
+            self.publish_baseline(due.first(), due::unready(&planned.inputs, states).is_none(), streams)
+                .await?;
         }
         if is_urgent || Instant::now() >= self.revise_at {
             self.revise(planned, streams, intact_ms).await?;
@@ -193,19 +196,67 @@ impl Worker {
             self.warm(planned, streams).await?;
         }
 
-        let progress = &self.publisher.progress;
-        let next_ms = open.at_or_after(progress.next_ms());
+        let next_ms = open.at_or_after(self.publisher.progress.next_ms());
         let is_behind = next_ms.is_some_and(|next_ms| next_ms <= limit.through_ms);
+        // While a source catches up, the others may be any number of instants ahead.
+        let is_abreast = !is_behind && states.values().all(|it| !it.reading.has_backlog && !it.is_loading);
+        if planned.plan().emission() == Emission::Early && is_abreast {
+            self.publish_early(planned, &open, streams).await?;
+        }
+        let progress = &self.publisher.progress;
         let is_stale = !progress.stale.is_empty();
-        let wait = Wait { inputs: &planned.inputs, states, progress, limit, next_ms };
+        let wait = Wait { inputs: &planned.inputs, states, progress, limit, next_ms, plan: planned.plan() };
         self.watch(|stream| wait.interest(stream))?;
         Ok(Outcome {
             silence: (!is_behind).then(|| wait.silence(self.publisher.had_rows)),
+            lag_ms: next_ms
+                .filter(|_| is_behind)
+                .map_or(0, |next_ms| next_ms.abs_diff(limit.through_ms.min(open.span().last()))),
             is_settled: !is_behind && !is_stale,
             wake_at_ms: wait.wake_at_ms(now_ms),
             resume_at: if is_behind { Some(Instant::now()) } else { is_stale.then_some(self.revise_at) },
             ..Outcome::default()
         })
+    }
+
+    /// Publishes the rows of a baseline, if there is one: before the first instant, or as soon as its window
+    /// `is_ready` if they do not depend on that.
+    async fn publish_baseline(
+        &mut self,
+        first_ms: Option<i64>,
+        is_ready: bool,
+        streams: &Streams,
+    ) -> Result<()> {
+        if let Some(baseline) = self.query.front.baseline() {
+            let now_ms = (is_ready && baseline.instants.is_none()).then(|| self.shared.clock.now_ms());
+            let Some(instant_ms) = first_ms.or(now_ms) else { return Ok(()) };
+            historical::publish_baseline(&self.query, baseline, streams, instant_ms, &mut self.publisher)
+                .await?;
+        }
+        self.publisher.progress.has_historical = true;
+        Ok(())
+    }
+
+    /// Publishes the rows that are complete among those of `instants` that have not closed.
+    async fn publish_early(
+        &mut self,
+        planned: &mut Planned,
+        instants: &Instants,
+        streams: &Streams,
+    ) -> Result<()> {
+        let progress = &self.publisher.progress;
+        let closed_ms =
+            progress.next_ms().saturating_sub(1).max(progress.totals.last_instant_ms.unwrap_or(i64::MIN));
+        let open = instants.within(Span::new(closed_ms.saturating_add(1), instants.span().until));
+        if open.first().is_some() {
+            let no_rows = planned.no_rows();
+            let evaluation = planned.evaluator.evaluate_open(open.clone(), closed_ms, streams.clone());
+            // Too many rows can wait for the watermark.
+            if let Some(rows) = no_rows.gather(evaluation, RESULT_BYTES_MAX).await? {
+                self.publisher.add_changes(&open, rows, streams)?;
+            }
+        }
+        Ok(())
     }
 
     fn watch(&self, interest: impl Fn(&str) -> Interest) -> Result<()> {
@@ -223,7 +274,7 @@ impl Worker {
                 self.revise_at = deadline;
                 break;
             }
-            let instants = planned.evaluator.plan().schedule().instants(Span::new(since, until));
+            let instants = planned.plan().schedule().instants(Span::new(since, until));
             self.evaluate(planned, instants, streams, deadline).await?;
             self.revise_at = Instant::now() + REVISION_PAUSE;
         }
@@ -246,7 +297,7 @@ impl Worker {
         planned.is_warm = true;
         let next_ms = self.publisher.progress.next_ms();
         if next_ms > i64::MIN && planned.inputs.iter().any(|input| input.window.is_fixed()) {
-            let instants = planned.evaluator.plan().schedule().instants(Span::new(next_ms, i64::MAX));
+            let instants = planned.plan().schedule().instants(Span::new(next_ms, i64::MAX));
             let next = instants.first().map_or(Span::NEVER, |first_ms| Span::through(first_ms, first_ms));
             let mut evaluation = planned.evaluator.evaluate(instants.within(next), next_ms, streams.clone());
             while evaluation.next().await?.is_some() {}

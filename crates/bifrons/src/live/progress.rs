@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bifrons_engine::Span;
+use bifrons_log::StreamView;
 use serde::{Deserialize, Serialize};
 
 /// More stretches than this are joined across their smallest gaps, since each takes an evaluation.
@@ -61,6 +62,23 @@ impl Progress {
     /// Where evaluation goes on, as far as that is known.
     pub fn next_ms(&self) -> i64 {
         self.until_ms.max(self.first_ms.unwrap_or(self.start_ms))
+    }
+
+    /// The position up to which the events of `stream` have been examined. One that has taken the place of a
+    /// deleted stream is all new.
+    pub fn seen(&self, stream: &StreamView) -> u64 {
+        self.marks
+            .get(stream.name())
+            .filter(|(id, _)| *id == stream.id())
+            .map_or(0, |(_, position)| *position)
+    }
+
+    /// Notes that all events of `stream` have been examined.
+    pub fn mark(&mut self, stream: &StreamView) {
+        let earlier = self.marks.insert(stream.name().to_owned(), (stream.id(), stream.next_position()));
+        if earlier.is_some_and(|(id, _)| id != stream.id()) {
+            self.flushed_ms.remove(stream.name());
+        }
     }
 
     /// Marks instants to be evaluated again.

@@ -1,111 +1,30 @@
 //! From evaluated rows to stored results: whole instants, numbered, and committed with the query's progress.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMillisecondArray};
-use arrow::compute::concat_batches;
-use arrow::datatypes::{SchemaRef, TimestampMillisecondType};
-use bifrons_engine::{Instants, Streams};
-use bifrons_log::{Commit, Pending};
-use itertools::{EitherOrBoth, Itertools};
+use arrow::array::RecordBatch;
+use bifrons_engine::{Emission, Instants, Streams};
+use bifrons_log::{Commit, Pending, Revision, StreamSpec, StreamView};
+use itertools::{Either, EitherOrBoth, Itertools};
 
-use super::compare::same_rows;
+use super::compare::{Likeness, same_rows};
+use super::planned::Planned;
 use super::progress::Progress;
-use super::records::{self, PROGRESS};
 use super::registered::Registered;
-use super::results::{BASELINE_REVISION, Entry, is_variable, runs};
+use super::results::{Entry, Layout};
+use super::rows::{COMMIT_BYTES, Rows};
 use super::runner::Run;
 use super::shared::Shared;
+use super::stored;
 use crate::error::{Error, Result};
+use crate::records::{self, PROGRESS};
 
-/// The most that the rows of one instant may take. They are one commit, and one message to a reader.
-pub(super) const RESULT_BYTES_MAX: usize = 256 << 20;
-/// A long evaluation commits whenever it has this much.
-pub(super) const COMMIT_BYTES: usize = 4 << 20;
-/// What the columns beside the variables take for each row.
-const ROW_BYTES: usize = 32;
 /// Progress without results is stored this rarely. A restart merely repeats that work.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
-
-pub(super) fn too_large() -> Error {
-    let limit = RESULT_BYTES_MAX >> 20;
-    Error::Invalid(format!(
-        "the rows of one instant exceed {limit} MiB; narrow the query, or run it as a backtest"
-    ))
-}
-
-/// Each instant that has rows, with their place in a batch.
-pub(super) type Places = Vec<(i64, Range<usize>)>;
-
-/// Rows of a plan, in the order of their instants.
-pub(super) struct Rows {
-    schema: SchemaRef,
-    batches: Vec<RecordBatch>,
-    pub bytes: usize,
-}
-
-impl Rows {
-    pub fn new(schema: &SchemaRef) -> Self {
-        Self { schema: Arc::clone(schema), batches: Vec::new(), bytes: 0 }
-    }
-
-    /// The rows of one instant, from the columns of its variables.
-    pub fn at(schema: &SchemaRef, instant_ms: i64, variables: &RecordBatch) -> Result<Self> {
-        let instants = TimestampMillisecondArray::from_value(instant_ms, variables.num_rows());
-        let instants: ArrayRef = Arc::new(instants.with_data_type(schema.field(0).data_type().clone()));
-        let mut rows = Self::new(schema);
-        rows.push(RecordBatch::try_new(Arc::clone(schema), [&[instants], variables.columns()].concat())?);
-        Ok(rows)
-    }
-
-    pub fn push(&mut self, batch: RecordBatch) {
-        for column in batch.columns().iter().filter_map(|column| column.as_string_opt::<i32>()) {
-            let offsets = column.value_offsets();
-            self.bytes += (offsets[batch.num_rows()] - offsets[0]) as usize + size_of_val(offsets);
-        }
-        self.bytes += ROW_BYTES * batch.num_rows();
-        self.batches.push(batch);
-    }
-
-    /// Pushes `batch`. If that makes enough for a commit, this also splits off the instants that are whole, and
-    /// gives the time before which they lie.
-    pub fn push_and_split(&mut self, batch: RecordBatch) -> Option<(Self, i64)> {
-        let times = instants(&batch);
-        let last_ms = *times.last()?;
-        let first_ms = self.batches.first().map_or(times[0], |first| instants(first)[0]);
-        if self.bytes < COMMIT_BYTES || first_ms == last_ms {
-            self.push(batch);
-            return None;
-        }
-        let mut whole = Self::new(&self.schema);
-        let all = std::mem::replace(self, Self::new(&whole.schema));
-        for batch in all.batches.into_iter().chain([batch]) {
-            let cut = instants(&batch).partition_point(|&time| time < last_ms);
-            for (side, rows) in [(&mut whole, 0..cut), (&mut *self, cut..batch.num_rows())] {
-                if !rows.is_empty() {
-                    side.push(batch.slice(rows.start, rows.len()));
-                }
-            }
-        }
-        Some((whole, last_ms))
-    }
-
-    /// The instants, unless the plan has none, and the columns of the variables.
-    pub fn take(self) -> Result<(Places, RecordBatch)> {
-        let all = concat_batches(&self.schema, &self.batches)?;
-        let variables = self.schema.fields().iter().positions(|field| is_variable(field)).collect_vec();
-        Ok((runs(instants(&all)).collect(), all.project(&variables)?))
-    }
-}
-
-fn instants(batch: &RecordBatch) -> &[i64] {
-    let times =
-        batch.columns().first().and_then(|first| first.as_primitive_opt::<TimestampMillisecondType>());
-    times.map_or(&[], |times| times.values())
-}
+/// Up to this many instants are looked up one by one, which does not read the revisions that were replaced.
+const FEW_INSTANTS: usize = 16;
 
 /// A query's progress, with the results that lead up to it and are not yet committed.
 pub(super) struct Publisher {
@@ -117,6 +36,10 @@ pub(super) struct Publisher {
     pub progress: Progress,
     /// Whether the latest instant had rows, once one has been evaluated.
     pub had_rows: Option<bool>,
+    layout: Layout,
+    likeness: Likeness,
+    /// Whether instants that are still open may have results.
+    is_early: bool,
     saved: Progress,
     saved_at: Instant,
     draft: Vec<RecordBatch>,
@@ -134,6 +57,9 @@ impl Publisher {
             run: Arc::clone(run),
             rollbacks,
             had_rows: None,
+            layout: Layout::unknown(),
+            likeness: Likeness::default(),
+            is_early: false,
             saved: progress.clone(),
             progress,
             saved_at: Instant::now(),
@@ -142,11 +68,20 @@ impl Publisher {
         })
     }
 
+    /// Takes the rows of this plan from now on. If its columns are new, the next commit says so.
+    pub fn adopt(&mut self, planned: &Planned, streams: &Streams) {
+        (self.layout, self.likeness) = (planned.layout.clone(), planned.likeness);
+        self.is_early = planned.plan().emission() == Emission::Early;
+        if streams.get(&self.query.results).is_some_and(|stream| *stream.spec() != self.layout.spec) {
+            self.draft.push(RecordBatch::new_empty(Arc::clone(&self.layout.spec.schema)));
+        }
+    }
+
     /// Numbers results and adds them to the next commit.
-    pub fn add(&mut self, variables: &RecordBatch, entries: &[Entry]) -> Result<()> {
+    pub fn add(&mut self, rows: &RecordBatch, entries: &[Entry]) -> Result<()> {
         if !entries.is_empty() {
             let totals = &mut self.progress.totals;
-            let stored = self.query.layout.store(variables, entries, totals.last_seq)?;
+            let stored = self.layout.store(rows, entries, totals.last_seq)?;
             totals.last_seq += entries.len() as u64;
             totals.revisions += entries.iter().filter(|entry| entry.revision > 0).count() as u64;
             self.draft_bytes += stored.get_array_memory_size();
@@ -155,50 +90,55 @@ impl Publisher {
         Ok(())
     }
 
-    /// Adds all `rows` of `instants`. Those that were evaluated before give a revision where they have changed.
-    pub fn add_instants(
-        &mut self,
-        instants: &Instants,
-        rows: Rows,
-        streams: &Streams,
-        is_ordered: bool,
-    ) -> Result<()> {
-        let ((places, variables), span) = (rows.take()?, instants.span());
-        let has_rows = places.last().is_some_and(|(instant_ms, _)| Some(*instant_ms) == instants.last());
-        let known_ms = self.progress.totals.last_instant_ms;
-        let stored =
-            streams.get(&self.query.results).zip(known_ms).filter(|(_, known_ms)| span.since <= *known_ms);
-        let stored =
-            stored.into_iter().flat_map(|(stream, _)| stream.latest_revisions(span.since..=span.last()));
+    /// Adds all `rows` of `instants`, which have closed.
+    pub fn add_instants(&mut self, instants: &Instants, rows: Rows, streams: &Streams) -> Result<()> {
+        let (known_ms, last_ms) = (self.progress.totals.last_instant_ms, instants.last());
+        let last_with_rows_ms = self.add_changes(instants, rows, streams)?;
+        self.progress.totals.last_instant_ms = known_ms.max(last_ms);
+        if last_ms.is_some() && last_ms >= known_ms {
+            self.had_rows = Some(last_with_rows_ms == last_ms);
+        }
+        Ok(())
+    }
+
+    /// Adds the `rows` that `instants` have so far. One that has a result gets a revision if its rows have changed.
+    /// Returns the last instant with rows.
+    pub fn add_changes(&mut self, instants: &Instants, rows: Rows, streams: &Streams) -> Result<Option<i64>> {
+        let ((places, all), known_ms) = (rows.take_by_instant()?, self.progress.totals.last_instant_ms);
+        let last_ms = places.last().map(|(instant_ms, _)| *instant_ms);
+        let may_be_stored = self.is_early || Some(instants.span().since) <= known_ms;
+        let stream = streams.get(&self.query.results).filter(|_| may_be_stored);
+        let stored_layout = stream.map(|stream| Layout::of(stream.spec().clone()));
         let mut entries = Vec::new();
-        stored.process_results(|stored| {
-            let stored = stored.filter(|stored| stored.revision != BASELINE_REVISION);
-            for pair in stored.merge_join_by(places, |stored, (instant_ms, _)| stored.time_ms.cmp(instant_ms))
-            {
-                let (stored, rows) = match pair {
-                    EitherOrBoth::Right((instant_ms, rows)) => {
+        stream.into_iter().flat_map(|stream| latest_revisions(stream, instants)).process_results(
+            |stored| {
+                for pair in
+                    stored.merge_join_by(places, |stored, (instant_ms, _)| stored.time_ms.cmp(instant_ms))
+                {
+                    let (stored, rows) = match pair {
+                        EitherOrBoth::Right((instant_ms, rows)) => {
+                            let revision = i64::from(Some(instant_ms) <= known_ms);
+                            entries.push(Entry { instant_ms, revision, rows });
+                            continue;
+                        }
+                        EitherOrBoth::Both(stored, (_, rows)) => (stored, rows),
+                        EitherOrBoth::Left(stored) => (stored, 0..0),
+                    };
+                    let before =
+                        stored_layout.as_ref().unwrap_or(&self.layout).rows(&stored.rows, stored.revision)?;
+                    if !same_rows(&before, &all.slice(rows.start, rows.len()), self.likeness)? {
                         entries.push(Entry {
-                            instant_ms,
-                            revision: i64::from(Some(instant_ms) <= known_ms),
+                            instant_ms: stored.time_ms,
+                            revision: stored.revision + 1,
                             rows,
                         });
-                        continue;
                     }
-                    EitherOrBoth::Both(stored, (_, rows)) => (stored, rows),
-                    EitherOrBoth::Left(stored) => (stored, 0..0),
-                };
-                let before = self.query.layout.variables(&stored.rows, stored.revision)?;
-                if !same_rows(&before, &variables.slice(rows.start, rows.len()), is_ordered) {
-                    entries.push(Entry { instant_ms: stored.time_ms, revision: stored.revision + 1, rows });
                 }
-            }
-            Ok::<_, Error>(())
-        })??;
-        self.progress.totals.last_instant_ms = known_ms.max(instants.last());
-        if instants.last().is_some() && instants.last() >= known_ms {
-            self.had_rows = Some(has_rows);
-        }
-        self.add(&variables, &entries)
+                Ok::<_, Error>(())
+            },
+        )??;
+        self.add(&all, &entries)?;
+        Ok(last_ms)
     }
 
     /// Commits and waits for the sync if enough has gathered. The progress must cover all that was added.
@@ -218,14 +158,13 @@ impl Publisher {
         if self.draft.is_empty() && (may_wait || self.progress == self.saved) {
             return Ok(None);
         }
-        let Registered { id, results, layout, .. } = &*self.query;
+        let Registered { id, results, .. } = &*self.query;
         let commit = Commit::new()
             .built_on(self.rollbacks)
             .put(records::key(PROGRESS, id), records::encode(&self.progress));
-        let commit = self
-            .draft
-            .drain(..)
-            .fold(commit, |commit, rows| commit.append(results, layout.spec.clone(), rows));
+        let spec = |rows: &RecordBatch| StreamSpec { schema: rows.schema(), ..self.layout.spec.clone() };
+        let commit =
+            self.draft.drain(..).fold(commit, |commit, rows| commit.append(results, spec(&rows), rows));
         self.draft_bytes = 0;
         self.shared.log().ready().await;
         let pending = self.run.unless_halted(|| self.shared.log().append(commit));
@@ -250,4 +189,18 @@ impl Publisher {
             })
         });
     }
+}
+
+/// The latest revision of each of `instants` that has a result, in order.
+fn latest_revisions<'a>(
+    stream: &'a StreamView,
+    instants: &Instants,
+) -> impl Iterator<Item = Result<Revision>> + use<'a> {
+    if instants.iter().nth(FEW_INSTANTS).is_none() {
+        return Either::Left(
+            instants.iter().map(|instant_ms| stored::latest(stream, instant_ms)).flatten_ok(),
+        );
+    }
+    let all = stream.latest_revisions(instants.span().since..=instants.span().last());
+    Either::Right(all.filter_ok(|stored| stored.revision >= 0).map(|stored| Ok(stored?)))
 }

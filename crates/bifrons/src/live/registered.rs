@@ -4,31 +4,36 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bifrons_formats::output::Shape;
-use bifrons_log::{Snapshot, StreamView};
+use bifrons_log::{Kind, Log, Snapshot, StreamView};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::progress::{Progress, Totals};
-use super::records::{self, PROGRESS};
 use super::results::{self, Layout, Origin};
 use super::runner::Run;
 use super::seam::Seams;
 use super::shared::Shared;
 use super::status::{QueryInput, QueryState, QueryStatus, Silence};
-use crate::binding::Binding;
 use crate::error::{Error, Result};
-use crate::query::Query;
+use crate::front::{Binding, Front, Names, Outline};
+use crate::language::{Language, QueryOptions};
+use crate::query::Prepared;
+use crate::records::{self, PROGRESS};
 use crate::store::Store;
 
 /// A query to register.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
-    /// Janus-QL, RSP-QL or SPARQL.
+    /// The language of the text.
+    #[serde(default)]
+    pub language: Language,
+    /// The query.
     pub text: String,
-    /// What relative IRIs resolve against.
-    pub base_iri: Option<String>,
+    /// What the text does not say.
+    #[serde(flatten)]
+    pub options: QueryOptions,
     /// Results that are this much older than the latest instant are deleted, unless a cursor is behind them.
     pub retention_ms: Option<u64>,
     /// Anything that the caller wants stored with the query.
@@ -36,25 +41,15 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// A query whose results are kept for ever.
+    /// A Janus-QL query whose results are kept for ever.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self::in_language(Language::Sparql, text)
     }
-}
 
-/// Where a query starts. It then goes on live, with no gap or repeat. An instant that an earlier run has
-/// published gets a revision if its rows differ.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Start {
-    /// Where it stopped or failed, and the first time at the live end.
-    #[default]
-    Resume,
-    /// With the windows that are still open. On an empty stream, that is the beginning.
-    LiveEnd,
-    /// At the first instant that holds an event, as a backtest does.
-    Beginning,
-    /// At this time, in milliseconds since the Unix epoch, as a backtest from it does.
-    At(i64),
+    /// The same in any language.
+    pub fn in_language(language: Language, text: impl Into<String>) -> Self {
+        Self { language, text: text.into(), ..Self::default() }
+    }
 }
 
 /// The stored part of a registered query that changes only when a user says so.
@@ -62,45 +57,45 @@ pub enum Start {
 pub(super) struct Registration {
     pub definition: Definition,
     pub registered_at_ms: i64,
-    pub form: Form,
+    #[serde(rename = "form", with = "StoredShape")]
+    pub shape: Shape,
     /// Whether any window is live.
     pub is_live: bool,
-    /// One for each window. They are provisional until the first start.
-    pub windows: Vec<Bound>,
+    /// Whether it has only one answer.
+    #[serde(default)]
+    pub is_once: bool,
+    /// They are provisional until the first start.
+    #[serde(flatten)]
+    pub names: Names,
     pub starts: u64,
     pub start_seq: u64,
     pub is_started: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Bound {
-    pub iri: String,
-    pub stream: String,
-    pub on_log: bool,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Form {
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Shape", rename_all = "snake_case")]
+enum StoredShape {
     Solutions,
     Boolean,
     Triples,
+    Rows,
 }
 
 impl Registration {
-    pub fn parse(&self) -> Result<bifrons_janusql::Query> {
-        Ok(bifrons_janusql::parse(&self.definition.text, self.definition.base_iri.as_deref())?)
-    }
-
     /// The query with the stored binding.
-    pub fn prepare(&self, store: &Store) -> Result<Query> {
-        let binding = |window: &Bound| Binding { stream: window.stream.clone(), by_default: false };
-        let bindings = self.windows.iter().map(binding).collect();
-        Query::new(store.clone(), self.definition.text.clone(), self.parse()?, bindings)
+    pub fn query(&self, store: &Store) -> Result<Prepared> {
+        let Definition { language, text, options, .. } = &self.definition;
+        Ok(store.prepared(Front::restore(*language, text, options, &self.names)?, options))
     }
 
+    /// The streams that it names.
     pub fn streams(&self) -> impl Iterator<Item = &str> {
-        self.windows.iter().map(|window| window.stream.as_str()).unique()
+        self.names.bindings.iter().map(|binding| binding.stream.as_str()).unique()
+    }
+
+    pub fn reads(&self, stream: &StreamView) -> bool {
+        self.definition.language == Language::Promql && stream.spec().kind == Kind::Metrics
+            || self.streams().any(|name| name == stream.name())
     }
 }
 
@@ -109,6 +104,7 @@ impl Registration {
 pub(super) struct View {
     pub state: QueryState,
     pub silence: Option<Silence>,
+    pub lag_ms: Option<u64>,
     pub totals: Totals,
     pub is_removed: bool,
 }
@@ -118,7 +114,6 @@ pub(super) struct Registered {
     /// The name and id of the stream of results. A later query of the same id has another.
     pub results: String,
     results_id: u64,
-    pub layout: Layout,
     pub origin: Origin,
     pub registration: Mutex<Registration>,
     pub view: watch::Sender<View>,
@@ -141,10 +136,9 @@ impl Registered {
         let totals = progress.map(|progress| progress.totals).unwrap_or_default();
         Ok(Self {
             results_id: stream.id(),
-            layout: Layout::of(stream.spec().clone()),
             origin: if registration.is_live { Origin::Live } else { Origin::Historical },
             registration: Mutex::new(registration),
-            view: watch::Sender::new(View { state, silence: None, totals, is_removed: false }),
+            view: watch::Sender::new(View { state, silence: None, lag_ms: None, totals, is_removed: false }),
             seams: Mutex::default(),
             run: Mutex::default(),
             id,
@@ -160,8 +154,8 @@ impl Registered {
         self.view.borrow().state.is_running()
     }
 
-    pub fn reads(&self, stream: &str) -> bool {
-        self.registration.lock().windows.iter().any(|window| window.stream == stream)
+    pub fn reads(&self, stream: &StreamView) -> bool {
+        self.registration.lock().reads(stream)
     }
 
     pub fn run(&self) -> Option<Arc<Run>> {
@@ -179,23 +173,28 @@ impl Registered {
         run.inspect(|run| run.halt());
     }
 
-    pub fn status(&self) -> QueryStatus {
+    pub fn status(&self, log: &Log) -> QueryStatus {
         let (registration, view) = (self.registration.lock().clone(), self.view.borrow().clone());
-        let input = |Bound { iri, stream, on_log }| QueryInput { iri, stream, is_live: !on_log };
+        let input = |it: Binding| QueryInput { iri: it.written, stream: it.stream, is_live: !it.on_log };
+        let stored = self.results_in(&log.snapshot());
+        let layout = stored.map_or_else(Layout::unknown, |stream| Layout::of(stream.spec().clone()));
+        let Outline { key, step_ms, is_early } = layout.outline();
+        let is_running = view.state.is_running();
         QueryStatus {
             id: self.id.clone(),
             definition: registration.definition,
             registered_at_ms: registration.registered_at_ms,
             starts: registration.starts,
-            silence: view.silence.filter(|_| view.state.is_running()),
+            silence: view.silence.filter(|_| is_running),
             state: view.state,
-            inputs: registration.windows.into_iter().map(input).unique().collect(),
-            schema: Arc::clone(self.layout.schema()),
-            shape: match registration.form {
-                Form::Solutions => Shape::Solutions,
-                Form::Boolean => Shape::Boolean,
-                Form::Triples => Shape::Triples,
-            },
+            inputs: registration.names.bindings.into_iter().map(input).unique().collect(),
+            schema: Arc::clone(layout.schema()),
+            key,
+            step_ms,
+            is_early,
+            lag_ms: view.lag_ms.filter(|_| is_running),
+            is_continuous: !registration.is_once,
+            shape: registration.shape,
             last_seq: view.totals.last_seq,
             start_seq: registration.start_seq,
             last_instant_ms: view.totals.last_instant_ms,

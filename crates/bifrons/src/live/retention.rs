@@ -7,17 +7,18 @@ use std::sync::{Arc, Weak};
 
 use arrow::array::AsArray;
 use arrow::datatypes::{Int64Type, TimestampMillisecondType};
-use bifrons_janusql::Extent;
+use bifrons_engine::{Emission, Events, Plan, Reach, Span, Streams, Window};
 use bifrons_log::{PartFilter, SEQ, Snapshot, TIME};
 
 use super::progress::Progress;
-use super::records::{self, PROGRESS, SETTINGS};
 use super::registered::Registered;
 use super::shared::Shared;
-use super::streams::StreamSettings;
 use super::subscription::seek;
 use crate::error::Result;
+use crate::front::Compiled;
+use crate::records::{self, PROGRESS, SETTINGS};
 use crate::runtime::offload;
+use crate::streams::StreamSettings;
 
 const INTERVAL_MS: i64 = 60_000;
 
@@ -68,18 +69,30 @@ impl Shared {
             let next_ms = progress.as_ref().map_or(i64::MAX, |progress| {
                 progress.stale.first().map_or(progress.next_ms(), |(since, _)| *since)
             });
-            if registration.streams().any(|stream| newest.contains_key(stream)) {
-                let windows = registration.parse()?.windows;
-                for (window, bound) in windows.iter().zip(&registration.windows) {
+            if newest.keys().filter_map(|name| snapshot.stream(name)).any(|stream| registration.reads(stream))
+            {
+                let streams = self.store.streams_over(snapshot.clone());
+                let Ok(Compiled { plan, .. }) = registration.query(&self.store)?.compile(&streams) else {
+                    // What it will read is not known yet.
+                    registration.streams().for_each(|name| _ = horizons_ms.remove(name));
+                    continue;
+                };
+                let unseen_ms =
+                    progress.as_ref().and_then(|progress| first_unseen(&plan, progress, &streams));
+                for reach in plan.reaches() {
                     if let Some((horizon_ms, newest_ms)) =
-                        horizons_ms.get_mut(&bound.stream).zip(newest.get(&bound.stream))
+                        horizons_ms.get_mut(&reach.stream).zip(newest.get(&reach.stream))
                     {
-                        *horizon_ms = read_from(window.extent, next_ms.min(*newest_ms)).min(*horizon_ms);
+                        *horizon_ms =
+                            read_from(reach, unseen_ms.unwrap_or(next_ms).min(*newest_ms)).min(*horizon_ms);
                     }
                 }
             }
+            let has_instants = progress.as_ref().is_some_and(|progress| progress.until_ms > i64::MIN);
             let last_ms = progress.and_then(|progress| progress.totals.last_instant_ms);
             if let Some((retention_ms, last_ms)) = registration.definition.retention_ms.zip(last_ms) {
+                // A query that waits for no watermark has no instants to go on from.
+                let next_ms = if has_instants { next_ms } else { i64::MAX };
                 let horizon_ms = last_ms.saturating_sub_unsigned(retention_ms).min(next_ms);
                 horizons_ms.insert(query.results.clone(), horizon_ms.min(unread_from(&query, snapshot)?));
             }
@@ -88,14 +101,26 @@ impl Shared {
     }
 }
 
-/// The earliest event time that a window reads from `instant_ms` on. The window may have closed a step before
-/// that, and ISTREAM looks one more step back.
-fn read_from(extent: Extent, instant_ms: i64) -> i64 {
-    match extent {
-        Extent::Live { range_ms: offset_ms, step_ms, .. } | Extent::Offset { offset_ms, step_ms, .. } => {
-            instant_ms.saturating_sub(offset_ms + 2 * step_ms)
-        }
-        Extent::Fixed { start_ms, .. } => start_ms,
+/// For a query that waits for no watermark, the earliest time among the events that it has yet to take in.
+fn first_unseen(plan: &Plan, progress: &Progress, streams: &Streams) -> Option<i64> {
+    let moving = plan.reaches().iter().filter(|reach| !reach.window.is_fixed());
+    let unseen = moving.filter_map(|reach| streams.get(&reach.stream)).flat_map(|stream| {
+        streams.parts(
+            stream.name(),
+            None,
+            Events { times: Span::ALWAYS, from_position: progress.seen(stream) },
+        )
+    });
+    (plan.emission() == Emission::Arrival)
+        .then(|| unseen.map(|part| part.time_span().0).fold(i64::MAX, i64::min))
+}
+
+/// The earliest event time that is read from `instant_ms` on. A window may have closed a step before that.
+fn read_from(reach: &Reach, instant_ms: i64) -> i64 {
+    match reach.window {
+        _ if reach.recalls => i64::MIN,
+        Window::Sliding(window) => window.content(instant_ms.saturating_sub(window.grid.step_ms())).since,
+        Window::Fixed(times) => times.since,
     }
 }
 

@@ -114,9 +114,9 @@ impl Task {
             let outcome = self.pass(&mut worker, &mut is_slow, is_urgent).await;
             let was_retry = retrying.take().is_some();
             match outcome {
-                Ok(outcome) if outcome.is_complete => return self.show(QueryState::Completed, None),
-                Ok(Outcome { silence, is_settled, wake_at_ms, resume_at, .. }) => {
-                    self.show(QueryState::Running, silence);
+                Ok(outcome) if outcome.is_complete => return self.show(QueryState::Completed, None, None),
+                Ok(Outcome { silence, lag_ms, is_settled, wake_at_ms, resume_at, .. }) => {
+                    self.show(QueryState::Running, silence, Some(lag_ms));
                     if is_settled {
                         self.run.settled.send_replace(request);
                     } else if is_urgent || resume_at.is_some_and(|time| time <= Instant::now()) {
@@ -140,13 +140,13 @@ impl Task {
                 }
                 Err(Error::Store(LogError::RolledBack)) => {}
                 Err(Error::Store(error)) if self.is_passing(&error, rollbacks) => {
-                    self.show(QueryState::Running, Some(Silence::Storage(error.to_string())));
+                    self.show(QueryState::Running, Some(Silence::Storage(error.to_string())), None);
                     self.run.settled.send_replace(request);
                     let _ = tokio::time::timeout(RETRY_PAUSE, self.run.woken.notified()).await;
                 }
                 Err(error) => {
                     tracing::warn!("the query {:?} has failed: {error}", self.query.id);
-                    return self.show(QueryState::Failed(error.to_string()), None);
+                    return self.show(QueryState::Failed(error.to_string()), None, None);
                 }
             }
         }
@@ -185,11 +185,11 @@ impl Task {
         health.rollbacks > rollbacks || health.flush_error.is_some() || matches!(error, LogError::Full(_))
     }
 
-    fn show(&self, state: QueryState, silence: Option<Silence>) {
+    fn show(&self, state: QueryState, silence: Option<Silence>, lag_ms: Option<u64>) {
         let has_ended = !state.is_running();
         self.run.unless_halted(|| {
             self.query.view.send_if_modified(|view| {
-                (view.state, view.silence) = (state, silence);
+                (view.state, view.silence, view.lag_ms) = (state, silence, lag_ms);
                 has_ended
             });
             if has_ended {

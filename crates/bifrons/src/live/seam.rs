@@ -1,20 +1,20 @@
-//! `ISTREAM` and `DSTREAM` across a change of constant data.
+//! Queries that show only the rows which have entered or left, across a change of constant data.
 //!
 //! A plan finds what has entered or left by evaluating the instant before as well, over the same snapshot. After
 //! a static graph or a fixed window has changed, that is not what the instant before has held. So the first
 //! instant after a change is a *seam*: its whole rows are compared with those of the instant before over the
 //! snapshot of that time.
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
-use bifrons_engine::{Events, Instants, Plan, Span, Streams};
-use bifrons_janusql::Operator;
+use arrow::row::{RowConverter, SortField};
+use bifrons_engine::{Change, Events, Instants, Plan, Span, Streams};
 use hashbrown::HashSet;
 
-use super::publish::{Rows, too_large};
+use super::rows::{Rows, too_large};
 use super::{historical, late};
 use crate::error::Result;
-use crate::query::Query;
+use crate::query::Prepared;
 
 /// An instant, with the snapshot over which it was evaluated.
 #[derive(Clone)]
@@ -48,9 +48,9 @@ impl Seams {
     }
 
     /// Notes the newest instant that has been evaluated.
-    pub fn leave(&mut self, query: &Query, plan: &Plan, instant_ms: i64, streams: &Streams) {
+    pub fn leave(&mut self, query: &Prepared, plan: &Plan, instant_ms: i64, streams: &Streams) {
         let has_constants = plan.reaches().iter().any(|reach| reach.window.is_fixed());
-        if has_constants && query.parsed.operator != Operator::Rstream {
+        if has_constants && query.front.change().is_some() {
             self.latest = Some(Evaluated { instant_ms, streams: streams.clone() });
         }
     }
@@ -73,32 +73,34 @@ fn has_changed(plan: &Plan, before: &Streams, now: &Streams) -> Result<bool> {
     Ok(false)
 }
 
-/// The rows of the seam at `instant_ms`.
+/// Adds the rows of the seam at `instant_ms` to `rows`.
 pub(super) async fn rows(
-    query: &Query,
+    query: &Prepared,
     instant_ms: i64,
     before: &Evaluated,
     streams: &Streams,
+    mut rows: Rows,
 ) -> Result<Rows> {
-    let mut parsed = query.parsed.clone();
-    let operator = std::mem::replace(&mut parsed.operator, Operator::Rstream);
-    let whole = Query::new(query.store.clone(), query.text.clone(), parsed, query.bindings.clone())?;
+    let whole = query.with(query.front.whole());
     let at = async |instant_ms, streams| {
-        let rows = historical::evaluate(&whole, streams, Instants::at(instant_ms)).await?;
+        let plan = whole.compile(streams)?.plan;
+        let rows = historical::evaluate(&whole, plan, streams, Instants::at(instant_ms)).await?;
         Result::<_>::Ok(rows.ok_or_else(too_large)?.take()?.1)
     };
     let (old, new) = (at(before.instant_ms, &before.streams).await?, at(instant_ms, streams).await?);
-    let (shown, other) = if operator == Operator::Istream { (&new, &old) } else { (&old, &new) };
-    let mut seen: HashSet<_> = (0..other.num_rows()).map(|row| cells(other, row)).collect();
+    let (shown, other) =
+        if query.front.change() == Some(Change::Entered) { (&new, &old) } else { (&old, &new) };
+    let converter =
+        RowConverter::new(shown.columns().iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
+    let (shown_cells, other_cells) =
+        (converter.convert_columns(shown.columns())?, converter.convert_columns(other.columns())?);
+    // Rows without columns are all equal, and the converter gives none for them.
+    let cells = |all: &'_ arrow::row::Rows, row| {
+        if row < all.num_rows() { all.row(row).data().to_vec() } else { Vec::new() }
+    };
+    let mut seen: HashSet<_> = (0..other.num_rows()).map(|row| cells(&other_cells, row)).collect();
     let is_news: BooleanArray =
-        (0..shown.num_rows()).map(|row| Some(seen.insert(cells(shown, row)))).collect();
-    Rows::at(whole.schema(), instant_ms, &filter_record_batch(shown, &is_news)?)
-}
-
-fn cells(batch: &RecordBatch, row: usize) -> Vec<Option<&str>> {
-    batch
-        .columns()
-        .iter()
-        .map(|column| column.is_valid(row).then(|| column.as_string::<i32>().value(row)))
-        .collect()
+        (0..shown.num_rows()).map(|row| Some(seen.insert(cells(&shown_cells, row)))).collect();
+    rows.push_at(instant_ms, filter_record_batch(shown, &is_news)?);
+    Ok(rows)
 }

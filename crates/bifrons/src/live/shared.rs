@@ -14,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 use super::clock::Clock;
 use super::feed::Feed;
 use super::lanes::Lanes;
-use super::records::{self, QUERY};
 use super::registered::Registered;
 use super::status::{Health, Metrics};
 use crate::error::{Error, Result};
+use crate::records::{self, QUERY};
 use crate::runtime::{RUNTIME, offload};
 use crate::store::Store;
 

@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use bifrons_formats::output::Shape;
 
 use super::registered::Definition;
-use super::streams::StreamSettings;
+use crate::streams::{StreamKind, StreamSettings};
 
 /// A stream of events.
 #[derive(Clone, Debug)]
@@ -14,6 +14,10 @@ use super::streams::StreamSettings;
 pub struct StreamStatus {
     /// Its name.
     pub name: String,
+    /// What it holds, once it has had an event or has declared columns.
+    pub kind: Option<StreamKind>,
+    /// Its columns so far, under their users' names.
+    pub columns: SchemaRef,
     /// How many events it holds.
     pub events: u64,
     /// The size of its Parquet files, which lack the most recent events.
@@ -26,6 +30,8 @@ pub struct StreamStatus {
     pub active_sources: usize,
     /// How many events were over a minute ahead of the clock when they were appended.
     pub future_events: u64,
+    /// How many events were behind the watermark when they were appended.
+    pub late_events: u64,
     /// Its settings.
     pub settings: StreamSettings,
 }
@@ -48,9 +54,20 @@ pub struct QueryStatus {
     pub silence: Option<Silence>,
     /// What its windows read, without repeats. The streams are provisional until the first start.
     pub inputs: Vec<QueryInput>,
-    /// The columns of [`QueryResult::rows`](super::QueryResult::rows), except for those of a baseline.
+    /// The columns of [`QueryResult::rows`](super::QueryResult::rows), except for those of a baseline. A SQL
+    /// query has none before its streams have, and they widen with those.
     pub schema: SchemaRef,
-    /// Whether the rows are solutions, a boolean or triples.
+    /// The columns that name a row's group within its instant, if the rows are groups.
+    pub key: Option<Vec<String>>,
+    /// How far apart its instants are at least, if it has any and has a plan.
+    pub step_ms: Option<u64>,
+    /// Whether it publishes complete groups before their window closes, each time as a revision of their instant.
+    pub is_early: bool,
+    /// While it runs, how far the next instant that is due lies behind the watermark. It is 0 when none is due.
+    pub lag_ms: Option<u64>,
+    /// Whether it has an answer at each of many instants, and not only one.
+    pub is_continuous: bool,
+    /// Whether the rows are typed, or else solutions, a boolean or triples.
     pub shape: Shape,
     /// The `seq` of its latest result, or 0.
     pub last_seq: u64,
@@ -110,6 +127,8 @@ pub enum Silence {
     },
     /// The latest instant was evaluated and has no rows.
     NoMatches,
+    /// The query does not fit the columns that its streams have so far, for this reason.
+    Columns(String),
     /// Results cannot be stored, for this reason. The query keeps trying.
     Storage(String),
 }
@@ -127,6 +146,7 @@ impl fmt::Display for Silence {
             }
             Self::History { stream } => write!(formatter, "waiting for the history in \"{stream}\""),
             Self::NoMatches => write!(formatter, "no matches: the latest window gave no rows"),
+            Self::Columns(reason) => write!(formatter, "waiting for events that fit the query: {reason}"),
             Self::Storage(reason) => write!(formatter, "results cannot be stored: {reason}"),
         }
     }
@@ -136,11 +156,11 @@ impl fmt::Display for Silence {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct QueryInput {
-    /// The IRI as the query has it, such as `mqtt://broker/sensors`.
+    /// The name as the query has it, which in Janus-QL is an IRI such as `mqtt://broker/sensors`.
     pub iri: String,
     /// The stream that it means.
     pub stream: String,
-    /// Whether it is read `ON STREAM`, and not `ON LOG`.
+    /// Whether it is read live, and not `ON LOG`.
     pub is_live: bool,
 }
 

@@ -2,84 +2,26 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use bifrons_formats::quads;
-use bifrons_log::{Commit, Kind, Snapshot, StreamView};
+use arrow::datatypes::Schema;
+use bifrons_log::{Commit, Snapshot, StreamView};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
-use super::feed::{newest_through, present_ms};
-use super::records::{self, SETTINGS, WATERMARK};
-use super::registered;
-use super::rejects::REJECTS_STREAM;
+use super::feed::{Tally, newest_through, present_ms};
 use super::shared::Shared;
 use super::status::StreamStatus;
+use super::{registered, repeats};
 use crate::error::{Error, Result};
-use crate::load::{check_name, spec};
-
-/// How a stream treats time and repeats. These are stored with it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct StreamSettings {
-    /// How far the watermark stays behind the events, so that disorder within it causes no revision.
-    pub delay_ms: u64,
-    /// After this much silence, a source without a backlog no longer holds the watermark. The default is 5 s.
-    pub idle_ms: u64,
-    /// Events that are this much older than the newest are deleted, unless a registered query still reads them.
-    pub retention_ms: Option<u64>,
-    /// If this is not empty, an appended event is ignored when the stream has one with the same time and the
-    /// same terms in these columns.
-    pub event_key: Vec<KeyColumn>,
-}
-
-impl Default for StreamSettings {
-    fn default() -> Self {
-        Self { delay_ms: 0, idle_ms: 5_000, retention_ms: None, event_key: Vec::new() }
-    }
-}
-
-/// A part of an event key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum KeyColumn {
-    /// The subject.
-    Subject,
-    /// The predicate.
-    Predicate,
-    /// The object.
-    Object,
-    /// The graph name.
-    Graph,
-}
-
-impl KeyColumn {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Subject => quads::SUBJECT,
-            Self::Predicate => quads::PREDICATE,
-            Self::Object => quads::OBJECT,
-            Self::Graph => quads::GRAPH,
-        }
-    }
-}
-
-/// Adds the creation of a stream of events to `commit`. One that exists stays as it is.
-pub(super) fn create(commit: Commit, name: &str) -> Result<Commit> {
-    if name != REJECTS_STREAM {
-        check_name(name)?;
-    }
-    Ok(commit.append(name, spec(Kind::Quads), RecordBatch::new_empty(quads::schema())))
-}
+use crate::records::{self, SETTINGS, WATERMARK};
+use crate::streams::{StreamKind, StreamSettings, columns, is_listed, not_found};
 
 fn find<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a Arc<StreamView>> {
-    let stream = snapshot.stream(name).filter(|stream| stream.spec().kind == Kind::Quads);
-    stream.ok_or_else(|| Error::NotFound(format!("there is no stream \"{name}\"")))
+    snapshot.stream(name).filter(|stream| is_listed(stream)).ok_or_else(|| not_found(name))
 }
 
 impl Shared {
     pub(super) fn stream_statuses(&self) -> Vec<StreamStatus> {
         let snapshot = self.log().snapshot();
-        let streams = snapshot.streams().filter(|stream| stream.spec().kind == Kind::Quads);
+        let streams = snapshot.streams().filter(|stream| is_listed(stream));
         streams.map(|stream| self.describe(stream)).collect()
     }
 
@@ -90,20 +32,22 @@ impl Shared {
     /// A stream whose segments are damaged is still listed, without a watermark.
     fn describe(&self, stream: &StreamView) -> StreamStatus {
         let feed = self.feed(stream.name());
-        let (reading, future_events, settings) = feed
+        let (reading, Tally { future_events, late_events, .. }, settings) = feed
             .lock(self.log(), self.clock.now())
-            .map(|current| {
-                (current.reading, current.state.tally.future_events, current.state.settings.clone())
-            })
+            .map(|current| (current.reading, current.state.tally.clone(), current.state.settings.clone()))
             .unwrap_or_default();
+        let kind = StreamKind::of(stream);
         StreamStatus {
             name: stream.name().to_owned(),
+            kind,
+            columns: if kind.is_some() { columns(stream) } else { Arc::new(Schema::empty()) },
             events: stream.events(),
             segment_bytes: stream.segment_bytes(),
             time_span_ms: stream.time_span(),
             watermark_ms: reading.reached_ms,
             active_sources: reading.active_sources,
             future_events,
+            late_events,
             settings,
         }
     }
@@ -113,21 +57,26 @@ impl Shared {
         let pending = {
             let feed = self.feed(&name);
             let mut current = feed.lock(self.log(), self.clock.now())?;
-            let commit = create(current.commit(), &name)?;
-            let pending =
-                self.log().append(commit.put(records::key(SETTINGS, &name), records::encode(&settings)));
+            let existing = current.snapshot.stream(&name);
+            if let Some(stream) =
+                existing.filter(|it| it.next_position() > 0 && settings.table.columns.is_empty())
+            {
+                repeats::key_fields(&settings.event_key, stream.spec())?;
+            }
+            let pending = self.log().append(settings.store(&name, existing, current.commit())?);
             pending.accepted()?;
             current.state.settings = settings;
             current.state.wake_all();
             pending
         };
+        self.store.activity.announce_columns();
         Ok(pending.await.map(drop)?)
     }
 
     pub(super) async fn flush(&self, name: &str) -> Result<()> {
-        find(&self.log().snapshot_unsynced(), name)?;
+        let stream = Arc::clone(find(&self.log().snapshot_unsynced(), name)?);
         self.log().ready().await;
-        let readers = self.all_queries().into_iter().filter(|query| query.reads(name)).collect_vec();
+        let readers = self.all_queries().into_iter().filter(|query| query.reads(&stream)).collect_vec();
         let pending = {
             let feed = self.feed(name);
             let mut current = feed.lock(self.log(), self.clock.now())?;
@@ -139,7 +88,7 @@ impl Shared {
                 readers.iter().filter_map(|query| query.run()).for_each(|run| run.flush(name, newest_ms));
             }
             current.state.wake_all();
-            self.log().append(current.commit_with(&current.state.tally))
+            self.log().append(current.commit_with(&current.state.tally, Commit::new()))
         };
         registered::settle(&readers).await;
         pending.await?;
@@ -148,8 +97,9 @@ impl Shared {
 
     pub(super) async fn delete_stream(self: Arc<Self>, name: String) -> Result<()> {
         let _no_query_starts = self.starting.write().await;
-        find(&self.log().snapshot(), &name)?;
-        if let Some(query) = self.all_queries().iter().find(|query| query.is_running() && query.reads(&name))
+        let stream = Arc::clone(find(&self.log().snapshot(), &name)?);
+        if let Some(query) =
+            self.all_queries().iter().find(|query| query.is_running() && query.reads(&stream))
         {
             let id = &query.id;
             return Err(Error::Conflict(format!(

@@ -1,17 +1,16 @@
 //! Evaluates a stretch of instants and publishes them, as new results or as revisions.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use bifrons_engine::{Instants, Progress as Step, Span, Streams};
-use spargebra::algebra::GraphPattern;
 
-use super::pass::Planned;
-use super::publish::{Publisher, RESULT_BYTES_MAX, Rows, too_large};
+use super::planned::Planned;
+use super::publish::Publisher;
 use super::registered::Registered;
+use super::rows::{RESULT_BYTES_MAX, Rows, too_large};
 use super::{late, seam};
 use crate::error::Result;
-use crate::query::Query;
+use crate::query::Prepared;
 
 /// A stretch of more steps than this without an event is skipped. Otherwise one stray timestamp would have a
 /// query with a row for each empty window publish billions of them.
@@ -21,7 +20,7 @@ const STEPS_BETWEEN_LOOKS: i64 = 4096;
 
 pub(super) struct Stretch<'a> {
     pub registered: &'a Registered,
-    pub query: &'a Query,
+    pub query: &'a Prepared,
     pub planned: &'a mut Planned,
     pub publisher: &'a mut Publisher,
     pub streams: &'a Streams,
@@ -35,16 +34,17 @@ impl Stretch<'_> {
         let is_new = rest.since >= self.publisher.progress.until_ms;
         self.planned.is_warm = true;
         if is_new {
-            self.registered.seams.lock().approach(self.planned.evaluator.plan(), &instants, self.streams)?;
+            self.registered.seams.lock().approach(self.planned.plan(), &instants, self.streams)?;
         }
         while let Some(first_ms) = instants.within(rest).first() {
             let (until_ms, gap) = self.look_ahead(&instants.within(Span::new(first_ms, rest.until)))?;
             let seam = self.registered.seams.lock().within(Span::new(first_ms, until_ms));
             let reached_ms = match seam {
                 Some((seam_ms, before)) if seam_ms == first_ms => {
-                    let rows = seam::rows(self.query, seam_ms, &before, self.streams).await?;
+                    let rows = seam::rows(self.query, seam_ms, &before, self.streams, self.planned.no_rows())
+                        .await?;
                     let instant = instants.within(Span::through(seam_ms, seam_ms));
-                    publish(self.publisher, self.query, self.streams, &instant, rows, is_new).await?;
+                    publish(self.publisher, self.streams, &instant, rows, is_new).await?;
                     seam_ms + 1
                 }
                 later => {
@@ -53,7 +53,7 @@ impl Stretch<'_> {
                 }
             };
             if let Some(last_ms) = instants.before(reached_ms).filter(|_| is_new) {
-                let plan = self.planned.evaluator.plan();
+                let plan = self.planned.plan();
                 self.registered.seams.lock().leave(self.query, plan, last_ms, self.streams);
             }
             rest.since = reached_ms;
@@ -75,7 +75,7 @@ impl Stretch<'_> {
         let Span { since, until } = instants.span();
         let after =
             |time_ms: i64, steps: i64| time_ms.saturating_add(instants.step_ms().saturating_mul(steps));
-        if until <= after(since, EMPTY_STEPS_MAX) {
+        if self.planned.plan().is_sparse() || until <= after(since, EMPTY_STEPS_MAX) {
             return Ok((until, None));
         }
         let mut held_ms = until;
@@ -95,24 +95,23 @@ impl Stretch<'_> {
 
     /// Returns the time up to which it got.
     async fn evaluate(&mut self, instants: Instants, is_new: bool) -> Result<i64> {
-        let (schema, mut rest) = (Arc::clone(self.query.schema()), instants.span());
-        let (first_ms, mut rows) =
-            (self.publisher.progress.first_ms.unwrap_or(rest.since), Rows::new(&schema));
+        let (mut rows, mut rest) = (self.planned.no_rows(), instants.span());
+        let first_ms = self.publisher.progress.first_ms.unwrap_or(rest.since);
         let mut evaluation =
             self.planned.evaluator.evaluate(instants.clone(), first_ms, self.streams.clone());
         while !rest.is_empty() {
             let step = evaluation.next().await?.unwrap_or(Step::Until(rest.until));
             let ends_turn = matches!(step, Step::Until(_)) && Instant::now() >= self.deadline;
             let (whole, until_ms) = match step {
-                Step::Until(until_ms) => (std::mem::replace(&mut rows, Rows::new(&schema)), until_ms),
-                Step::Rows(batch) => match rows.push_and_split(batch) {
+                Step::Until(until_ms) => (rows.split_off(), until_ms),
+                Step::Rows(batch) => match rows.push(&batch).map(|()| rows.split_whole())? {
                     Some(split) => split,
                     None if rows.bytes > RESULT_BYTES_MAX => return Err(too_large()),
                     None => continue,
                 },
             };
             let done = instants.within(Span::new(rest.since, until_ms));
-            publish(self.publisher, self.query, self.streams, &done, whole, is_new).await?;
+            publish(self.publisher, self.streams, &done, whole, is_new).await?;
             rest.since = until_ms;
             if ends_turn {
                 break;
@@ -124,22 +123,12 @@ impl Stretch<'_> {
 
 async fn publish(
     publisher: &mut Publisher,
-    query: &Query,
     streams: &Streams,
     instants: &Instants,
     rows: Rows,
     is_new: bool,
 ) -> Result<()> {
-    publisher.add_instants(instants, rows, streams, is_ordered(query.parsed.pattern()))?;
+    publisher.add_instants(instants, rows, streams)?;
     publisher.progress.reach(instants.span().until, is_new);
     publisher.commit_if_large().await
-}
-
-fn is_ordered(pattern: &GraphPattern) -> bool {
-    use GraphPattern::{Distinct, OrderBy, Project, Reduced, Slice};
-    match pattern {
-        Slice { inner, .. } | Distinct { inner } | Reduced { inner } => is_ordered(inner),
-        Project { inner, .. } => matches!(**inner, OrderBy { .. }),
-        _ => false,
-    }
 }

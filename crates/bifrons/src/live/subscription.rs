@@ -3,20 +3,21 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{concat_batches, filter_record_batch};
-use arrow::datatypes::{Int64Type, TimestampMillisecondType};
-use bifrons_log::{Log, POSITION, PartFilter, REVISION, SEQ, StreamView, TIME};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::Int64Type;
+use bifrons_log::{Log, POSITION, PartFilter, Revision, SEQ, StreamView};
 use futures::Stream;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::lanes::Lanes;
-use super::records;
 use super::registered::{Registered, View};
-use super::results::{QueryResult, integers, runs};
+use super::results::{Layout, QueryResult, integers, runs};
 use super::shared::Shared;
+use super::stored;
 use crate::error::{Error, Result};
+use crate::records;
 use crate::runtime::RUNTIME;
 
 /// A reader that is further behind than this reads on another thread, since it may have to wait for the disk.
@@ -99,10 +100,25 @@ impl Subscription {
 
     /// The rows that a revision replaces, or `None` if its instant had no result before.
     pub async fn replaced(&self, result: &QueryResult) -> Result<Option<RecordBatch>> {
+        Ok(self.before(result, result.revision.saturating_sub(1)).await?.pop())
+    }
+
+    /// The rows of all earlier results for the instant of `result`, the oldest first.
+    pub async fn earlier(&self, result: &QueryResult) -> Result<Vec<RecordBatch>> {
+        self.before(result, 0).await
+    }
+
+    async fn before(&self, result: &QueryResult, first_revision: u64) -> Result<Vec<RecordBatch>> {
         let stream = self.query.results_in(&self.log.snapshot());
-        let Some((stream, revision)) = stream.zip(result.revision.checked_sub(1)) else { return Ok(None) };
-        let (query, instant_ms) = (Arc::clone(&self.query), result.window_end);
-        self.elsewhere(move || read_revision(&query, &stream, instant_ms, revision.cast_signed())).await
+        let Some(stream) = stream.filter(|_| result.revision > 0) else { return Ok(Vec::new()) };
+        let (instant_ms, wanted) =
+            (result.window_end, first_revision.cast_signed()..=result.revision.cast_signed() - 1);
+        self.elsewhere(move || {
+            let layout = Layout::of(stream.spec().clone());
+            let rows = |Revision { rows, revision, .. }| layout.rows(&rows, revision);
+            stored::revisions(&stream, instant_ms, wanted)?.into_iter().map(rows).collect()
+        })
+        .await
     }
 
     /// What [`Self::next`] gives, up to and including the first error.
@@ -153,11 +169,12 @@ fn read(
     after: u64,
 ) -> Result<(VecDeque<QueryResult>, u64)> {
     let (mut results, mut open) = (VecDeque::new(), Vec::<RecordBatch>::new());
+    let layout = Layout::of(stream.spec().clone());
     let mut close = |open: &mut Vec<RecordBatch>| {
         if let Some(first) = open.first().filter(|first| integers(first, SEQ)[0].cast_unsigned() > after) {
             let rows =
                 if open.len() == 1 { first.clone() } else { concat_batches(first.schema_ref(), &*open)? };
-            results.push_back(query.layout.result(&rows, query.origin)?);
+            results.push_back(layout.result(rows, query.origin)?);
         }
         open.clear();
         Ok::<_, Error>(())
@@ -180,27 +197,6 @@ fn read(
     }
     close(&mut open)?;
     Ok((results, stream.next_position()))
-}
-
-fn read_revision(
-    query: &Registered,
-    stream: &StreamView,
-    instant_ms: i64,
-    revision: i64,
-) -> Result<Option<RecordBatch>> {
-    let mut batches = Vec::new();
-    for part in stream.parts(&PartFilter { time: instant_ms..=instant_ms, ..PartFilter::default() }) {
-        let all = part.read_all()?;
-        let rows = all[TIME]
-            .as_primitive::<TimestampMillisecondType>()
-            .values()
-            .iter()
-            .zip(integers(&all, REVISION));
-        let wanted: BooleanArray = rows.map(|row| Some(row == (&instant_ms, &revision))).collect();
-        batches.extend(Some(filter_record_batch(&all, &wanted)?).filter(|batch| batch.num_rows() > 0));
-    }
-    let Some(first) = batches.first() else { return Ok(None) };
-    Ok(Some(query.layout.result(&concat_batches(first.schema_ref(), &batches)?, query.origin)?.rows))
 }
 
 impl Shared {

@@ -1,12 +1,15 @@
 //! What a query that has done all it can waits for, and how it says so. This is pure.
 
-use bifrons_engine::Window;
+use bifrons_engine::{Emission, Plan, Span, Window};
 
 use super::due::{Cause, Input, Limit, States};
 use super::feed::Interest;
 use super::late;
 use super::progress::Progress;
 use super::status::Silence;
+
+/// While only the clock moves the watermark, a query with instants closer than this takes several at a time.
+const TICK_MS: i64 = 20;
 
 pub(super) struct Wait<'a> {
     pub inputs: &'a [Input],
@@ -15,6 +18,7 @@ pub(super) struct Wait<'a> {
     pub limit: Limit<'a>,
     /// The next instant, unless it takes another event for there to be one.
     pub next_ms: Option<i64>,
+    pub plan: &'a Plan,
 }
 
 impl Wait<'_> {
@@ -26,6 +30,7 @@ impl Wait<'_> {
             Window::Sliding(_) => next_ms.saturating_sub(input.lag_ms()),
         };
         let events_before_ms = match self.next_ms {
+            _ if self.plan.emission() == Emission::Early => i64::MAX,
             None if self.drivers().any(|driver| driver.stream == stream) => i64::MAX,
             // The next revision is planned already, and will take in what comes until then.
             _ if !self.progress.stale.is_empty() => i64::MIN,
@@ -45,7 +50,11 @@ impl Wait<'_> {
         match self.limit.cause {
             Cause::Load => None,
             Cause::Source => self.states[&self.limit.input.stream].reading.idle_at_ms,
-            Cause::Clock => self.drivers().filter_map(reached_at).min(),
+            Cause::Clock => {
+                let is_fine = self.plan.schedule().instants(Span::ALWAYS).step_ms() < TICK_MS;
+                let earliest_ms = if is_fine { now_ms.saturating_add(TICK_MS) } else { i64::MIN };
+                self.drivers().filter_map(reached_at).min().map(|time_ms| time_ms.max(earliest_ms))
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::streams::StreamSettings;
+use crate::streams::StreamSettings;
 
 /// How many of the slowest sources are stored with each append, for a restart to wait for.
 const STORED_SOURCES_MAX: usize = 32;

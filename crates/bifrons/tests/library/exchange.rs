@@ -116,9 +116,9 @@ pub fn panes() -> Result<()> {
     let schema = Arc::new(Schema::new(
         [Field::clone(&key)].into_iter().chain(results).chain(ends).collect::<Vec<_>>(),
     ));
-    let [actual, expected] =
-        [merged.finish(Span::ALWAYS, &schema)?, fill(&rows)?.finish(Span::ALWAYS, &schema)?]
-            .map(|batch| rounded(&batch));
+    let always = Instants::at(0).within(Span::ALWAYS);
+    let [actual, expected] = [merged.finish(&always, &schema)?, fill(&rows)?.finish(&always, &schema)?]
+        .map(|batch| rounded(&batch));
     assert_eq!(expected.len(), 3 * 12);
     assert_eq!(actual, expected);
     Ok(())

@@ -41,7 +41,7 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 
 fn check(page: &str) -> Result<()> {
     for query in blocks(page, "sparql") {
-        bifrons::check_syntax(query, None).with_context(|| query.to_owned())?;
+        bifrons::check_syntax(bifrons::Language::Sparql, query, &Default::default()).with_context(|| query.to_owned())?;
     }
     let folder = tempfile::tempdir()?;
     stdout(Command::new("cp").arg("-r").arg(project().join("examples")).arg(folder.path()))?;

@@ -1,9 +1,7 @@
 //! The life of queries and streams.
 
 use anyhow::Result;
-use bifrons::live::{
-    Append, Clock, KeyColumn, Live, QueryState, REJECTS_STREAM, Reject, Start, StreamSettings,
-};
+use bifrons::live::{Append, Clock, Live, QueryState, REJECTS_STREAM, Reject, Start, StreamSettings};
 use bifrons::{Error, Store};
 use itertools::Itertools;
 
@@ -191,7 +189,7 @@ fn an_idempotency_key_is_remembered() -> Result<()> {
 fn an_event_key_ignores_repeats() -> Result<()> {
     let mut rig = Rig::durable()?;
     assert_eq!(rig.send("plain", ticks(&[1, 1]))?.events, 2);
-    let event_key = vec![KeyColumn::Subject, KeyColumn::Graph];
+    let event_key = vec!["subject".into(), "graph".into()];
     block_on(rig.live.configure("in", StreamSettings { event_key, ..StreamSettings::default() }))?;
     assert_eq!(rig.send("in", batch(["1 :a :v 1", "1 :a :v 2", "1 :b :v 1", "3 :a :v 1"]))?.events, 3);
     assert_eq!(rig.send("in", batch(["3 :a :v 1"]))?.events, 0);

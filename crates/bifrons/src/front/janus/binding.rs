@@ -3,26 +3,9 @@
 use bifrons_engine::Streams;
 use bifrons_janusql::{Query, QueryError, Window};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
-use crate::catalog::rdf_streams;
-use crate::load::RESERVED_PREFIX;
-
-/// The stream that one window reads.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Binding {
-    pub(crate) stream: String,
-    /// Whether the window's `LOG` name is no stream, so that it reads the only one there is.
-    pub(crate) by_default: bool,
-}
-
-/// What becomes of a live window whose stream does not exist.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Unknown {
-    Refuse,
-    /// It is bound to its short name, and the caller creates that stream.
-    Create,
-}
+use crate::front::{Binding, Unknown, candidates};
+use crate::streams::{StreamKind, listed};
 
 /// The stream that an IRI means unless one has exactly its name: the topic of an MQTT IRI, and otherwise what
 /// follows the last `/`, `#` or `:`.
@@ -38,17 +21,51 @@ pub fn short_name(iri: &str) -> &str {
     iri.trim_end_matches(separators).rsplit(separators).next().unwrap_or(iri)
 }
 
-/// Binds each window of `query` to one of the RDF streams, or of those that are `assumed` to exist.
-pub(crate) fn bind<'a>(
+/// Binds each window of `query` to a stream.
+pub(super) fn bind(
+    query: &Query,
+    text: &str,
+    streams: &Streams,
+    unknown: Unknown,
+) -> Result<Vec<Binding>, QueryError> {
+    bind_among(query, text, streams, &[], unknown).or_else(|error| {
+        let named = query.windows.iter().map(|window| short_name(window.source.as_str())).collect_vec();
+        if unknown == Unknown::Assume {
+            bind_among(query, text, streams, &named, unknown)
+        } else {
+            Err(error)
+        }
+    })
+}
+
+/// Refuses a window on a stream that holds no RDF.
+pub(super) fn check_kind(
+    window: &Window,
+    name: &str,
+    text: &str,
+    streams: &Streams,
+) -> Result<(), QueryError> {
+    match streams.get(name).and_then(|stream| StreamKind::of(stream)) {
+        None | Some(StreamKind::Rdf) => Ok(()),
+        Some(kind) => {
+            let message = format!("the stream \"{name}\" holds {}, and no RDF", kind.content());
+            Err(QueryError::at(text, window.source_span.clone(), message, Some("query it in SQL".to_owned())))
+        }
+    }
+}
+
+/// Binds each window to one of the streams, or of those that are `assumed` to exist.
+fn bind_among<'a>(
     query: &'a Query,
     text: &str,
     streams: &Streams,
     assumed: &[&str],
     unknown: Unknown,
 ) -> Result<Vec<Binding>, QueryError> {
-    let existing = rdf_streams(streams).into_iter().chain(assumed.iter().copied()).unique().collect_vec();
+    let stored = listed(streams).into_iter().map(|stream| stream.name());
+    let existing = stored.chain(assumed.iter().copied()).unique().collect_vec();
     let live = || query.windows.iter().filter(|window| !window.on_log).map(|window| window.source.as_str());
-    let created = live().filter(|_| unknown == Unknown::Create).map(short_name).collect_vec();
+    let created = live().filter(|_| unknown != Unknown::Refuse).map(short_name).collect_vec();
     let named = |iri: &'a str| {
         let names = [iri, short_name(iri)];
         [&existing, &created]
@@ -56,16 +73,26 @@ pub(crate) fn bind<'a>(
             .find_map(|streams| names.into_iter().find(|name| streams.contains(name)))
     };
     // Starting a query creates empty streams, which are nobody's history.
-    let has_events = |name: &&str| streams.get(name).is_some_and(|stream| stream.events() > 0);
-    let ordinary = existing.iter().copied().filter(|name| !name.starts_with(RESERVED_PREFIX));
-    let mut defaults = ordinary.filter(has_events).collect_vec();
+    let is_history = |name: &&str| {
+        streams.get(name).is_some_and(|it| it.events() > 0 && StreamKind::of(it) == Some(StreamKind::Rdf))
+    };
+    let mut defaults = existing.iter().copied().filter(is_history).collect_vec();
     if defaults.is_empty() {
         defaults = live().filter_map(named).unique().collect();
     }
-    let binding = |window: &'a Window| match (named(window.source.as_str()), &defaults[..]) {
-        (Some(name), _) => Ok(Binding { stream: name.to_owned(), by_default: false }),
-        (None, [only]) if window.on_log => Ok(Binding { stream: (*only).to_owned(), by_default: true }),
-        _ => Err(missing(window, text, &existing)),
+    let binding = |window: &'a Window| {
+        let written = window.source.as_str();
+        let (stream, by_default) = match (named(written), &defaults[..]) {
+            (Some(name), _) => (name, false),
+            (None, [only]) if window.on_log => (*only, true),
+            _ => return Err(missing(window, text, &existing)),
+        };
+        Ok(Binding {
+            written: written.to_owned(),
+            stream: stream.to_owned(),
+            on_log: window.on_log,
+            by_default,
+        })
     };
     let bindings: Vec<_> = query.windows.iter().map(binding).try_collect()?;
     let by_short_name = query
@@ -87,17 +114,7 @@ pub(crate) fn bind<'a>(
 }
 
 fn missing(window: &Window, text: &str, existing: &[&str]) -> QueryError {
-    const LISTED_MAX: usize = 20;
     let name = short_name(window.source.as_str());
-    let listed = existing.iter().take(LISTED_MAX).map(|name| format!("\"{name}\"")).join(", ");
-    let known = match existing.len() {
-        0 => "there are no streams".to_owned(),
-        1 => format!("the only stream is {listed}"),
-        2..=LISTED_MAX => format!("the streams are {listed}"),
-        count => format!("the first of the {count} streams are {listed}"),
-    };
-    let help = format!(
-        "{known}; give this one with `--input {name}=PATH`, or store it with `bifrons load {name} PATH`"
-    );
+    let help = candidates(name, existing);
     QueryError::at(text, window.source_span.clone(), format!("there is no stream \"{name}\""), Some(help))
 }

@@ -1,30 +1,20 @@
-//! Tells a front end what the names of its query stand for.
+//! Tells the compiler what the names of its query stand for.
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int32Type;
 use bifrons_engine::{Events, Span, Streams};
 use bifrons_formats::quads;
-use bifrons_log::{Kind, Part};
+use bifrons_log::Part;
 use bifrons_term::spelling::Spelled;
 use itertools::Itertools;
 use oxrdf::NamedNode;
 
-use crate::binding::Binding;
 use crate::error::Result;
+use crate::front::Binding;
 use crate::graphs::STATIC_STREAM;
 
-/// The names of the streams that hold RDF events.
-pub(crate) fn rdf_streams(streams: &Streams) -> Vec<&str> {
-    let all = streams.snapshots().iter().flat_map(|snapshot| snapshot.streams());
-    all.filter(|stream| stream.spec().kind == Kind::Quads)
-        .map(|stream| stream.name())
-        .sorted()
-        .dedup()
-        .collect()
-}
-
 /// The names of the static graphs.
-pub(crate) fn graph_names(streams: &Streams) -> Result<Vec<NamedNode>> {
+pub(super) fn graph_names(streams: &Streams) -> Result<Vec<NamedNode>> {
     let mut names = Vec::new();
     let parts = streams.parts(STATIC_STREAM, None, Events::within(Span::ALWAYS));
     for part in parts.iter().filter(|part| part.null_count(quads::GRAPH) < part.rows()) {
@@ -41,11 +31,11 @@ pub(crate) fn graph_names(streams: &Streams) -> Result<Vec<NamedNode>> {
     Ok(names.into_iter().sorted().dedup().collect())
 }
 
-pub(crate) struct Catalog<'a> {
-    pub(crate) streams: &'a Streams,
-    pub(crate) bindings: &'a [Binding],
+pub(super) struct Catalog<'a> {
+    pub(super) streams: &'a Streams,
+    pub(super) bindings: &'a [Binding],
     /// Filled only for a query that names graphs in `FROM`.
-    pub(crate) graph_names: Vec<NamedNode>,
+    pub(super) graph_names: Vec<NamedNode>,
 }
 
 impl bifrons_sparql::Catalog for Catalog<'_> {

@@ -1,4 +1,4 @@
-//! The records that live operation keeps in the log. Each is JSON, `{"version": 1, "value": …}`.
+//! The records that are kept in the log beside its streams. Each is JSON, `{"version": 1, "value": …}`.
 
 use bifrons_log::{Commit, Snapshot};
 use serde::de::DeserializeOwned;
@@ -9,27 +9,29 @@ use crate::error::{Error, Result};
 const VERSION: u32 = 1;
 
 /// A stream's settings.
-pub(super) const SETTINGS: &str = "settings/";
+pub(crate) const SETTINGS: &str = "settings/";
 /// A stream's watermark.
-pub(super) const WATERMARK: &str = "watermark/";
+pub(crate) const WATERMARK: &str = "watermark/";
 /// A query's registration.
-pub(super) const QUERY: &str = "query/";
+pub(crate) const QUERY: &str = "query/";
+/// The text of a registered SQL query, which others may read as a view.
+pub(crate) const VIEW: &str = "view/";
 /// How far a query has got.
-pub(super) const PROGRESS: &str = "progress/";
+pub(crate) const PROGRESS: &str = "progress/";
 /// What a connector has noted.
-pub(super) const NOTE: &str = "note/";
+pub(crate) const NOTE: &str = "note/";
 
 /// A query's cursors. No id holds a line break.
-pub(super) fn cursors(id: &str) -> String {
+pub(crate) fn cursors(id: &str) -> String {
     format!("cursor/{id}\n")
 }
 
-pub(super) fn key(kind: &str, name: &str) -> String {
+pub(crate) fn key(kind: &str, name: &str) -> String {
     [kind, name].concat()
 }
 
 /// The commit that sets or removes one record.
-pub(super) fn set(key: String, value: Option<Vec<u8>>) -> Commit {
+pub(crate) fn set(key: String, value: Option<Vec<u8>>) -> Commit {
     match value {
         Some(value) => Commit::new().put(key, value),
         None => Commit::new().remove(key),
@@ -42,11 +44,11 @@ struct Versioned<T> {
     value: T,
 }
 
-pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(&Versioned { version: VERSION, value }).expect("records are plain data")
 }
 
-pub(super) fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> {
     let unreadable = |error| Error::Internal(format!("the record {key:?} cannot be read: {error}"));
     let Versioned::<&serde_json::value::RawValue> { version, value } =
         serde_json::from_slice(bytes).map_err(unreadable)?;
@@ -58,13 +60,13 @@ pub(super) fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> 
     serde_json::from_str(value.get()).map_err(unreadable)
 }
 
-pub(super) fn get<T: DeserializeOwned>(snapshot: &Snapshot, kind: &str, name: &str) -> Result<Option<T>> {
+pub(crate) fn get<T: DeserializeOwned>(snapshot: &Snapshot, kind: &str, name: &str) -> Result<Option<T>> {
     let key = key(kind, name);
     snapshot.record(&key).map(|bytes| decode(&key, bytes)).transpose()
 }
 
 /// All records of a kind, each with its name.
-pub(super) fn all<T: DeserializeOwned>(snapshot: &Snapshot, kind: &str) -> Result<Vec<(String, T)>> {
+pub(crate) fn all<T: DeserializeOwned>(snapshot: &Snapshot, kind: &str) -> Result<Vec<(String, T)>> {
     snapshot
         .records(kind)
         .map(|(key, bytes)| Ok((key[kind.len()..].to_owned(), decode(key, bytes)?)))

@@ -1,0 +1,96 @@
+//! The plan of a running query, and when it needs another.
+
+use arrow::datatypes::SchemaRef;
+use bifrons_engine::{Evaluator, Options, Plan, Streams};
+use bifrons_formats::output::Shape;
+use itertools::Itertools;
+
+use super::compare::Likeness;
+use super::due::Input;
+use super::results::Layout;
+use super::rows::Rows;
+use crate::error::{Error, Result};
+use crate::front::Compiled;
+use crate::query::Prepared;
+
+/// Joins are ordered anew when the streams have grown by this factor. If nothing changes, the caches stay.
+const REPLAN_GROWTH: u64 = 16;
+
+/// Each stream that a plan depends on, with its id and columns if it exists.
+type Basis = Vec<(String, Option<(u64, SchemaRef)>)>;
+
+pub(super) struct Planned {
+    pub evaluator: Evaluator,
+    pub inputs: Vec<Input>,
+    pub shape: Shape,
+    pub likeness: Likeness,
+    pub layout: Layout,
+    pub is_warm: bool,
+    no_rows: Rows,
+    basis: Basis,
+    /// The events in the streams for which the plan was made.
+    events: u64,
+}
+
+impl Planned {
+    /// Compiles a query for live operation over `streams`.
+    pub fn new(query: &Prepared, streams: &Streams) -> Result<Self> {
+        let compiled = query.compile(streams)?;
+        let (outline, Compiled { plan, shape, is_ordered, refusal, .. }) = (compiled.outline(), compiled);
+        if let Some(reason) = refusal {
+            return Err(Error::Invalid(format!("the query can run as a backtest, but not live: {reason}")));
+        }
+        let baseline = query.front.baseline().map(|it| query.with(it.front).compile(streams)).transpose()?;
+        let (no_rows, baseline) = (Rows::of(&plan), baseline.map(|baseline| Rows::of(&baseline.plan)));
+        let (inputs, options) =
+            (Input::all(&plan), Options { live: true, ..query.store.evaluation_options() });
+        Ok(Self {
+            events: events(&inputs, streams),
+            inputs,
+            evaluator: Evaluator::new(plan, options),
+            shape,
+            likeness: Likeness { is_ordered, is_spelled: shape != Shape::Rows },
+            layout: Layout::new(no_rows.schema(), Some(&outline), baseline.as_ref().map(|it| &**it.schema())),
+            is_warm: false,
+            no_rows,
+            basis: basis(query, streams),
+        })
+    }
+
+    pub fn plan(&self) -> &Plan {
+        self.evaluator.plan()
+    }
+
+    pub fn no_rows(&self) -> Rows {
+        self.no_rows.clone()
+    }
+
+    /// Whether it is still the plan for `streams`.
+    pub fn fits(&self, query: &Prepared, streams: &Streams) -> bool {
+        events(&self.inputs, streams) / REPLAN_GROWTH <= self.events && self.basis == basis(query, streams)
+    }
+
+    /// Itself, or the `earlier` plan with its caches if that does the same.
+    pub fn or_same(self, earlier: Option<Self>, query: &Prepared) -> Self {
+        let words = |planned: &Self| query.front.describe(planned.plan());
+        match earlier {
+            Some(earlier) if earlier.basis == self.basis && words(&earlier) == words(&self) => {
+                Self { events: self.events, ..earlier }
+            }
+            _ => self,
+        }
+    }
+
+    pub fn streams(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().map(|input| input.stream.as_str()).unique()
+    }
+}
+
+fn events(inputs: &[Input], streams: &Streams) -> u64 {
+    inputs.iter().filter_map(|input| Some(streams.get(&input.stream)?.next_position())).sum()
+}
+
+fn basis(query: &Prepared, streams: &Streams) -> Basis {
+    let version = |name: &str| streams.get(name).map(|stream| (stream.id(), stream.spec().schema.clone()));
+    query.front.streams(streams).into_iter().map(|name| (name.clone(), version(&name))).collect()
+}
