@@ -6,6 +6,8 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
 use foldhash::HashSet;
@@ -15,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::layout::PART_ROWS_MAX;
 use crate::ledger::Ledger;
 use crate::rewrite::{Rewrite, plan_merges};
+use crate::segment::Segment;
 use crate::snapshot::Snapshot;
 use crate::stream::StreamView;
 use crate::writer::Writer;
@@ -36,26 +39,38 @@ pub(crate) struct Request {
 impl Writer {
     /// The background thread that flushes and compacts.
     pub(crate) fn run_checkpoints(&self) {
-        loop {
-            let mut queue = self.queue.lock();
-            if !queue.is_closed && (!self.is_checkpoint_due(&queue) || queue.flush_error.is_some()) {
-                self.checkpoint_due.wait_for(&mut queue, PAUSE);
+        thread::scope(|scope| {
+            let (mut merger, mut has_changed) = (None, true);
+            while let Some(is_due) = self.pause() {
+                let mut ledger = self.ledger.lock();
+                if is_due {
+                    // If this thread died, appends would wait for it for ever.
+                    let flush = AssertUnwindSafe(|| self.checkpoint(&mut ledger, &Request::default(), None));
+                    let result =
+                        catch_unwind(flush).unwrap_or_else(|_| Err(Error::internal("a flush panicked")));
+                    self.report_flush(result.err());
+                } else if ledger.has_retired() {
+                    self.sweep(&mut ledger);
+                }
+                has_changed |= is_due;
+                let is_idle = merger.as_ref().is_none_or(ScopedJoinHandle::is_finished);
+                if is_idle && std::mem::take(&mut has_changed) && self.is_merge_due(&ledger.unreadable) {
+                    merger = Some(scope.spawn(|| match self.merge_series(false) {
+                        Ok(()) | Err(Error::Closed) => {}
+                        Err(error) => tracing::warn!("cannot compact metrics: {error}"),
+                    }));
+                }
             }
-            if queue.is_closed {
-                return;
-            }
-            let is_due = self.is_checkpoint_due(&queue);
-            drop(queue);
-            let mut ledger = self.ledger.lock();
-            if is_due {
-                // If this thread died, appends would wait for it for ever.
-                let result =
-                    catch_unwind(AssertUnwindSafe(|| self.checkpoint(&mut ledger, &Request::default())));
-                self.report_flush(result.unwrap_or_else(|_| Err(Error::internal("a flush panicked"))).err());
-            } else if ledger.has_retired() {
-                self.sweep(&mut ledger);
-            }
+        });
+    }
+
+    /// Waits briefly for a checkpoint to be due, and says whether one is. `None` means that the log is closed.
+    fn pause(&self) -> Option<bool> {
+        let mut queue = self.queue.lock();
+        if !queue.is_closed && (!self.is_checkpoint_due(&queue) || queue.flush_error.is_some()) {
+            self.checkpoint_due.wait_for(&mut queue, PAUSE);
         }
+        (!queue.is_closed).then(|| self.is_checkpoint_due(&queue))
     }
 
     fn report_flush(&self, error: Option<Error>) {
@@ -74,7 +89,13 @@ impl Writer {
         }
     }
 
-    pub(crate) fn checkpoint(&self, ledger: &mut Ledger, request: &Request) -> Result<()> {
+    /// `merged` is a rewrite that is written already.
+    pub(crate) fn checkpoint(
+        &self,
+        ledger: &mut Ledger,
+        request: &Request,
+        merged: Option<Rewrite<'_>>,
+    ) -> Result<()> {
         let (before, first_wal, covered_bytes) = {
             let mut wal = self.wal.lock();
             self.queue.lock().wants_checkpoint = false;
@@ -87,7 +108,8 @@ impl Writer {
         if ledger.has_retired() {
             self.sweep(ledger);
         }
-        let rewrites = self.rewrite(&before, request, &mut ledger.unreadable)?;
+        let mut rewrites = self.rewrite(&before, request, &mut ledger.unreadable)?;
+        rewrites.extend(merged);
         let rewritten = |mut state: Snapshot| {
             rewrites.iter().try_for_each(|rewrite| rewrite.apply(&mut state)).map(|()| state)
         };
@@ -124,6 +146,7 @@ impl Writer {
             let mut rewrite = Rewrite::new(&self.store, stream, self.options.segment_rows);
             match request.horizons_ms.get(stream.name()) {
                 Some(&horizon_ms) => rewrite.expire(horizon_ms)?,
+                None if stream.shape.has_series() => {}
                 None => self.compact(stream, &mut rewrite, request, &mut merge_rows_left, unreadable)?,
             }
             if !carried.contains(&stream.id()) {
@@ -158,15 +181,20 @@ impl Writer {
                 // Compaction is optional, and must not keep a flush or a deletion from happening.
                 Err(error) => {
                     tracing::warn!("cannot compact stream {:?}: {error}", stream.name());
-                    if let Error::Damaged { path, .. } = &error {
-                        let files = group.iter().filter_map(|segment| segment.file());
-                        unreadable.extend(files.filter(|file| file.path() == *path).map(|file| file.number));
-                        self.queue.lock().damage = Some(error);
-                    }
+                    self.note_damage(&error, group, unreadable);
                 }
             }
         }
         Ok(())
+    }
+
+    /// Keeps compaction away from the segment of `group` that `error` blames, if any.
+    pub(crate) fn note_damage(&self, error: &Error, group: &[Arc<Segment>], unreadable: &mut HashSet<u64>) {
+        if let Error::Damaged { path, .. } = error {
+            let files = group.iter().filter_map(|segment| segment.file());
+            unreadable.extend(files.filter(|file| file.path() == *path).map(|file| file.number));
+            self.queue.lock().damage = Some(error.clone());
+        }
     }
 
     /// The streams whose tails go into the manifest rather than into segments. Otherwise one busy stream would

@@ -2,20 +2,27 @@
 //!
 //! A segment is sorted by cluster, time and position. A large cluster has row groups of its own, of equal
 //! size; small neighbours share one.
+//!
+//! A segment of metrics is sorted by series and time, in small row groups, so that one series is cheap to read.
+//! Very long runs are first cut into slabs of time, so that a short period of all series is too.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, Int64Array, RecordBatch, UInt32Array};
 
 use crate::columns;
 use crate::error::Result;
-use crate::spec::{POSITION, Shape, TIME};
+use crate::spec::{POSITION, SERIES, Shape, TIME};
 
 /// The most rows in a part.
 pub(crate) const PART_ROWS_MAX: usize = 128 * 1024;
 /// The most rows in a part of input that came in no order of time. Every such segment spans the whole time
 /// of its load, so only a finer cut lets a query skip most of it.
 const SCATTERED_PART_ROWS_MAX: usize = 16 * 1024;
+/// The most rows in a part of metrics, and the length of run beyond which they are cut by time.
+const SERIES_PART_ROWS_MAX: usize = 16 * 1024;
+const SLAB_RUN_ROWS: usize = 1024;
 /// A cluster with this many rows in a segment shares no row group.
 const LARGE_CLUSTER_ROWS: usize = 8 * 1024;
 /// The most memory that the rows of one segment take, unless a single batch is larger.
@@ -28,6 +35,10 @@ pub(crate) struct Run {
     rows: usize,
     bytes: usize,
     is_scattered: bool,
+    /// The positions of the whole cohort, if the segment is one of several that a merge of metrics writes.
+    pub cohort: Option<(u64, u64)>,
+    /// The rows up to this position all get it.
+    pub settled_position: Option<u64>,
 }
 
 impl Run {
@@ -40,6 +51,16 @@ impl Run {
         self.bytes += bytes;
         self.batches.push(batch);
         full
+    }
+
+    pub fn of(batch: RecordBatch) -> Self {
+        let (rows, bytes) = (batch.num_rows(), columns::memory_bytes(&batch));
+        Self { batches: vec![batch], rows, bytes, ..Self::default() }
+    }
+
+    /// The position of the last row.
+    pub fn last_position(&self) -> Option<u64> {
+        Some(columns::integers(self.batches.last()?, POSITION).ok()?.last()?.cast_unsigned())
     }
 
     pub fn bytes(&self) -> usize {
@@ -66,18 +87,54 @@ impl Run {
 
     /// Sorts the rows and yields the row groups, one at a time so that each stays in the processor's cache.
     pub fn arrange(self, shape: &Shape) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
-        let all = columns::concat(&shape.stored, &self.batches)?;
+        let mut all = columns::concat(&shape.stored, &self.batches)?;
         drop(self.batches);
-        let (mut order, clusters) = order_by_cluster(&all, shape);
-        let (times, positions) = (columns::integers(&all, TIME)?, columns::integers(&all, POSITION)?);
-        for cluster in &clusters {
-            order_by_key(&mut order[cluster.clone()], times, positions);
+        if let Some(position) = self.settled_position {
+            all = raise_positions(all, position.cast_signed())?;
         }
+        let times = columns::integers(&all, TIME)?;
+        let (order, groups) = if shape.has_series() {
+            let (order, slabs) = order_by_series(columns::integers(&all, SERIES)?, times);
+            (order, cut(&slabs, SERIES_PART_ROWS_MAX))
+        } else {
+            let (mut order, clusters) = order_by_cluster(&all, shape);
+            for cluster in &clusters {
+                order_by_key(&mut order[cluster.clone()], times, columns::integers(&all, POSITION)?);
+            }
+            (order, cut(&clusters, if self.is_scattered { SCATTERED_PART_ROWS_MAX } else { PART_ROWS_MAX }))
+        };
         let order = UInt32Array::from(order);
-        let rows_max = if self.is_scattered { SCATTERED_PART_ROWS_MAX } else { PART_ROWS_MAX };
-        let groups = cut(&clusters, rows_max).into_iter();
-        Ok(groups.map(move |group| columns::take(&all, &order.slice(group.start, group.len()))))
+        Ok(groups.into_iter().map(move |group| columns::take(&all, &order.slice(group.start, group.len()))))
     }
+}
+
+fn raise_positions(rows: RecordBatch, least: i64) -> Result<RecordBatch> {
+    let raised: Vec<i64> = columns::integers(&rows, POSITION)?.iter().map(|&own| own.max(least)).collect();
+    let (schema, mut arrays, _) = rows.into_parts();
+    arrays.pop();
+    arrays.push(Arc::new(Int64Array::from(raised)));
+    Ok(RecordBatch::try_new(schema, arrays)?)
+}
+
+/// The row numbers by slab, series and time, and the range that each slab takes.
+fn order_by_series(series: &[i64], times: &[i64]) -> (Vec<u32>, Vec<Range<usize>>) {
+    let mut order: Vec<u32> = (0..series.len() as u32).collect();
+    order_by_key(&mut order, series, times);
+    let runs = order.chunk_by(|&a, &b| series[a as usize] == series[b as usize]).count();
+    let count = order.len() / (runs * SLAB_RUN_ROWS).max(SERIES_PART_ROWS_MAX);
+    let Some((first, last)) = columns::span(times).filter(|_| count > 1) else {
+        return (order, std::iter::once(0..series.len()).collect());
+    };
+    let (mut slabs, width_ms) = (vec![Vec::new(); count], last.abs_diff(first) / count as u64 + 1);
+    for row in order {
+        slabs[(times[row as usize].abs_diff(first) / width_ms) as usize].push(row);
+    }
+    let mut end = 0;
+    let ranges = slabs.iter().map(|slab| {
+        end += slab.len();
+        end - slab.len()..end
+    });
+    (slabs.concat(), ranges.collect())
 }
 
 /// Divides a batch into slices of at most `rows_max` rows.
@@ -116,15 +173,15 @@ fn order_by_cluster(all: &RecordBatch, shape: &Shape) -> (Vec<u32>, Vec<Range<us
     (order, clusters)
 }
 
-/// Sorts row numbers by their keys, and then by their positions.
-pub(crate) fn order_by_key(rows: &mut [u32], keys: &[i64], positions: &[i64]) {
-    if rows.is_sorted_by_key(|&row| (keys[row as usize], positions[row as usize])) {
+/// Sorts row numbers by their keys, and then by a second column.
+pub(crate) fn order_by_key(rows: &mut [u32], keys: &[i64], seconds: &[i64]) {
+    if rows.is_sorted_by_key(|&row| (keys[row as usize], seconds[row as usize])) {
         return;
     }
     let mut keyed: Vec<(i64, u32)> = rows.iter().map(|&row| (keys[row as usize], row)).collect();
     keyed.sort_by_key(|&(key, _)| key);
     for ties in keyed.chunk_by_mut(|a, b| a.0 == b.0) {
-        ties.sort_unstable_by_key(|&(_, row)| positions[row as usize]);
+        ties.sort_unstable_by_key(|&(_, row)| seconds[row as usize]);
     }
     for (slot, (_, row)) in rows.iter_mut().zip(keyed) {
         *slot = row;

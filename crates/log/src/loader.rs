@@ -18,6 +18,7 @@ use crate::log::Log;
 use crate::receipts;
 use crate::segment::Segment;
 use crate::spec::{Shape, StreamSpec};
+use crate::stream::{Segments, StreamView};
 
 /// Each encoder holds a segment's rows, and this many outrun any parser.
 const ENCODERS_MAX: usize = 6;
@@ -82,7 +83,7 @@ impl Loader {
     }
 
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let segment_rows = self.log.writer()?.options.segment_rows;
+        let segment_rows = self.shape.segment_rows(self.log.writer()?.options.segment_rows);
         let mut spec = self.shape.spec.clone();
         let batch = spec.conform(batch, &self.stream)?;
         self.shape.change(spec);
@@ -97,6 +98,8 @@ impl Loader {
     }
 
     fn encode(&mut self, mut run: Run) -> Result<()> {
+        // No reader stops within a load, so its samples need no positions of their own.
+        run.settled_position = run.last_position().filter(|_| self.shape.has_series());
         let cores = thread::available_parallelism().map_or(1, usize::from);
         self.collect(cores.min(ENCODERS_MAX) - 1)?;
         let (store, stream, shape) =
@@ -120,13 +123,25 @@ impl Loader {
         Ok(())
     }
 
+    fn encode_all(&mut self) -> Result<()> {
+        if self.status.is_ok() {
+            self.status =
+                self.run.take().map_or(Ok(()), |run| self.encode(run)).and_then(|()| self.collect(0));
+        }
+        self.status.clone()
+    }
+
+    /// The rows that have been pushed so far, as a stream of their own. This ends the current segment.
+    pub fn staged(&mut self) -> Result<StreamView> {
+        self.encode_all()?;
+        let mut stream = StreamView::new(self.stream.as_str().into(), u64::MAX, self.shape.clone());
+        stream.segments = Segments::new(self.segments.iter().cloned());
+        Ok(stream)
+    }
+
     /// Makes the rows durable and visible, creating the stream if need be, also when there are none.
     pub fn commit(mut self, options: LoadOptions) -> Result<Loaded> {
-        self.status.clone()?;
-        if let Some(run) = self.run.take() {
-            self.encode(run)?;
-        }
-        self.collect(0)?;
+        self.encode_all()?;
         let writer = self.log.writer()?;
         writer.store.files.sync_names(Area::Segments)?;
         let mut commit = Commit::new().with(Operation::Load(Load {

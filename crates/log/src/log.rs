@@ -18,6 +18,7 @@ use crate::recovery::{self, Recovered};
 use crate::segment::SegmentStore;
 use crate::snapshot::Snapshot;
 use crate::spec::StreamSpec;
+use crate::stream::StreamView;
 use crate::writer::{Pending, SyncHold, Writer};
 
 /// Sizes that trade memory against the number of files. They may differ from one open to the next.
@@ -29,11 +30,18 @@ pub struct Options {
     pub segment_rows: usize,
     /// How much a scratch log keeps in memory before it writes segments to a temporary folder.
     pub scratch_bytes: usize,
+    /// The least position of a stream of metrics at which a reader will go on; see [`StreamView::settled_position`].
+    pub position_in_use: fn(&Snapshot, &StreamView) -> Option<u64>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { flush_bytes: 16 << 20, segment_rows: 1 << 19, scratch_bytes: 256 << 20 }
+        Self {
+            flush_bytes: 16 << 20,
+            segment_rows: 1 << 19,
+            scratch_bytes: 256 << 20,
+            position_in_use: |_, _| None,
+        }
     }
 }
 
@@ -177,7 +185,8 @@ impl Log {
 
     /// Merges all neighbouring segments that fit in one, which the background does only where it pays.
     pub fn compact(&self) -> Result<()> {
-        self.checkpoint(&Request { compacts_all: true, ..Request::default() })
+        self.checkpoint(&Request { compacts_all: true, ..Request::default() })?;
+        self.writer()?.merge_series(true)
     }
 
     /// Deletes from each named stream the events before the time beside it, atomically, and records that time
@@ -193,7 +202,7 @@ impl Log {
         if writer.queue.lock().is_closed {
             return Err(Error::Closed);
         }
-        writer.checkpoint(&mut ledger, request)
+        writer.checkpoint(&mut ledger, request, None)
     }
 
     /// How the writer is doing. A reader is always well.
@@ -227,7 +236,7 @@ impl Running {
         let has_work = queue.unflushed_bytes > 0 || queue.head.streams().any(|each| !each.tail.is_empty());
         drop(queue);
         let flushed = if has_work && writer.is_durable {
-            writer.checkpoint(&mut ledger, &Request { flushes_all: true, ..Request::default() })
+            writer.checkpoint(&mut ledger, &Request { flushes_all: true, ..Request::default() }, None)
         } else {
             ledger.sweep(files)
         };

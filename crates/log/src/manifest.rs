@@ -39,6 +39,8 @@ struct StoredStream {
     id: u64,
     next_position: u64,
     horizon_ms: Option<i64>,
+    #[serde(default)]
+    settled_position: u64,
     segments: Vec<Summary>,
 }
 
@@ -48,6 +50,7 @@ pub(crate) fn encode(state: &Snapshot, first_wal: u64) -> Result<Vec<u8>> {
         id: stream.id(),
         next_position: stream.next_position,
         horizon_ms: stream.horizon_ms,
+        settled_position: stream.settled_position,
         segments: stream.segments.list.iter().map(|segment| segment.summary.clone()).collect(),
     };
     let header = Header {
@@ -100,6 +103,7 @@ fn restore(mut cursor: Cursor<'_>, store: &Arc<SegmentStore>) -> Result<(Snapsho
         let mut stream = StreamView::new(name.clone(), stored.id, shape.clone());
         stream.next_position = stored.next_position;
         stream.horizon_ms = stored.horizon_ms;
+        stream.settled_position = stored.settled_position;
         stream.segments =
             Segments::new(stored.segments.into_iter().map(|each| Segment::existing(store, &shape, each)));
         stream.extend_tail(&tail)?;

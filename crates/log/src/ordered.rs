@@ -1,6 +1,6 @@
-//! Reading a stream in order: by position, or by instant with only the latest revision of each.
+//! Reading a stream in order: by position, by series, or by instant with only the latest revision of each.
 //!
-//! Both walk the parts in windows of the sort key. A window ends where enough parts have begun, so memory
+//! All walk the parts in windows of the sort key. A window ends where enough parts have begun, so memory
 //! depends on how far parts overlap, and not on the length of the stream.
 
 use std::collections::VecDeque;
@@ -15,7 +15,7 @@ use crate::columns;
 use crate::error::{Error, Result};
 use crate::layout::{self, PART_ROWS_MAX};
 use crate::part::{Part, PartFilter};
-use crate::spec::{POSITION, Shape, TIME};
+use crate::spec::{POSITION, SERIES, Shape, TIME};
 use crate::stream::StreamView;
 
 /// In a stream of results, the name of the integer column that counts the revisions of an instant.
@@ -46,6 +46,7 @@ impl StreamView {
         let span = |part: &Part| (part.position_span().0.cast_signed(), part.position_span().1.cast_signed());
         let keys = i64::try_from(position).unwrap_or(i64::MAX)..=i64::MAX;
         Windows::new(self, parts, POSITION, span, keys)
+            .sorted()
             .flat_map(|window| spread(window.map(|rows| layout::slices(&rows, PART_ROWS_MAX).collect())))
     }
 
@@ -56,6 +57,7 @@ impl StreamView {
     ) -> impl Iterator<Item = Result<Revision>> + Send + use<> {
         let parts = self.parts(&PartFilter { time: time.clone(), ..PartFilter::default() });
         Windows::new(self, parts, TIME, Part::time_span, time)
+            .sorted()
             .flat_map(|window| spread(window.and_then(|rows| latest_revisions(&rows))))
     }
 }
@@ -87,8 +89,10 @@ fn latest_revisions(rows: &RecordBatch) -> Result<Vec<Revision>> {
     Ok(latest)
 }
 
-/// Yields the rows in rising ranges of `column`, each sorted by it and then by position. An error ends it.
-struct Windows {
+/// Yields the rows in rising ranges of `column`. An error ends it.
+pub(crate) struct Windows {
+    /// How many rows a window takes in, unless more begin at the same key.
+    rows: usize,
     shape: Arc<Shape>,
     column: &'static str,
     span: fn(&Part) -> (i64, i64),
@@ -109,15 +113,33 @@ impl Windows {
         keys: RangeInclusive<i64>,
     ) -> Self {
         parts.sort_by_key(span);
-        Self { shape: stream.shape.clone(), column, span, keys, waiting: parts.into(), begun: Vec::new() }
+        let (rows, shape) = (PART_ROWS_MAX, stream.shape.clone());
+        Self { rows, shape, column, span, keys, waiting: parts.into(), begun: Vec::new() }
+    }
+
+    pub fn by_series(stream: &StreamView, parts: Vec<Part>, rows: usize) -> Self {
+        Self { rows, ..Self::new(stream, parts, SERIES, Part::series_span, i64::MIN..=i64::MAX) }
+    }
+
+    /// Sorts each window by its column, and then by position.
+    fn sorted(self) -> impl Iterator<Item = Result<RecordBatch>> {
+        let column = self.column;
+        self.map(move |rows| {
+            let rows = rows?;
+            let mut order: Vec<u32> = (0..rows.num_rows() as u32).collect();
+            layout::order_by_key(
+                &mut order,
+                columns::integers(&rows, column)?,
+                columns::integers(&rows, POSITION)?,
+            );
+            Ok(take_record_batch(&rows, &UInt32Array::from(order))?)
+        })
     }
 
     fn advance(&mut self) -> Result<RecordBatch> {
         let (span, (start, last)) = (self.span, self.keys.clone().into_inner());
         let (mut rows, mut reached) = (0, start);
-        while let Some(part) =
-            self.waiting.pop_front_if(|part| rows < PART_ROWS_MAX || span(part).0 <= reached)
-        {
+        while let Some(part) = self.waiting.pop_front_if(|part| rows < self.rows || span(part).0 <= reached) {
             (rows, reached) = (rows + part.rows(), reached.max(span(&part).0));
             self.begun.push(part);
         }
@@ -136,11 +158,7 @@ impl Windows {
         }
         self.begun.retain(|part| end < last && span(part).1 > end);
         self.keys = end.saturating_add(1)..=last;
-        let all = columns::concat(&self.shape.stored, &batches)?;
-        let (keys, positions) = (columns::integers(&all, self.column)?, columns::integers(&all, POSITION)?);
-        let mut order: Vec<u32> = (0..all.num_rows() as u32).collect();
-        layout::order_by_key(&mut order, keys, positions);
-        Ok(take_record_batch(&all, &UInt32Array::from(order))?)
+        columns::concat(&self.shape.stored, &batches)
     }
 }
 

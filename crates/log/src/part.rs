@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::segment::SegmentFile;
-use crate::spec::{POSITION, Shape, TIME};
+use crate::spec::{POSITION, SERIES, Shape, TIME};
 use crate::{columns, widen};
 
 /// Which parts a reader needs. A part that passes may also hold other rows, which the reader must skip.
@@ -57,10 +57,33 @@ pub(crate) struct Statistics {
     pub position_span: (u64, u64),
     pub is_sorted_by_time: bool,
     pub cluster_span: Option<(String, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub series: Option<SeriesSpan>,
     /// One for each stored column.
     pub null_counts: Vec<usize>,
     /// One for each stored column.
     pub constants: Vec<Option<i64>>,
+}
+
+/// The series of some samples.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct SeriesSpan {
+    /// The least and the greatest.
+    pub span: (i64, i64),
+    /// How many runs of one series the samples form.
+    pub runs: usize,
+}
+
+impl SeriesSpan {
+    fn of(series: &[i64]) -> Option<Self> {
+        let changes = series.iter().zip(series.get(1..)?).filter(|(a, b)| a != b).count();
+        Some(Self { span: columns::span(series)?, runs: changes + 1 })
+    }
+
+    /// Whether any of the `sorted` series lies within the span.
+    pub fn meets(self, sorted: &[i64]) -> bool {
+        sorted.get(sorted.partition_point(|&key| key < self.span.0)).is_some_and(|&key| key <= self.span.1)
+    }
 }
 
 impl Statistics {
@@ -80,6 +103,7 @@ impl Statistics {
             position_span: (first.cast_unsigned(), last.cast_unsigned()),
             is_sorted_by_time,
             cluster_span: cluster.and_then(|column| cluster_span(column)),
+            series: if shape.has_series() { SeriesSpan::of(columns::integers(batch, SERIES)?) } else { None },
             null_counts: batch.columns().iter().map(|column| column.logical_null_count()).collect(),
             constants: batch.columns().iter().map(|column| constant(column)).collect(),
         })
@@ -205,6 +229,11 @@ impl Part {
     /// The least and the greatest position. Those between may be in other parts.
     pub fn position_span(&self) -> (u64, u64) {
         self.content.statistics.position_span
+    }
+
+    /// In a stream of metrics, the least and the greatest [`SERIES`].
+    pub fn series_span(&self) -> (i64, i64) {
+        self.content.statistics.series.map_or((i64::MIN, i64::MAX), |series| series.span)
     }
 
     /// Whether the times of the rows never fall.

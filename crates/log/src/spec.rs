@@ -18,9 +18,12 @@ pub const TIME: &str = "time";
 /// The name of the `Int64` column that the log adds: each event's number in its stream, from 0.
 pub const POSITION: &str = "position";
 
+/// In a stream of metrics, the name of the `Int64` column by which segments are sorted before time.
+pub const SERIES: &str = "series";
+
 const NESTING_MAX: usize = 32;
 
-/// What the rows of a stream mean. The log stores all kinds alike.
+/// What the rows of a stream mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -32,7 +35,8 @@ pub enum Kind {
     Results,
     /// Table rows.
     Table,
-    /// Samples of metrics.
+    /// Samples of metrics, which are kept in runs of one [`SERIES`] and do not keep their positions for ever; see
+    /// [`StreamView::settled_position`](crate::StreamView::settled_position).
     Metrics,
 }
 
@@ -72,6 +76,10 @@ impl StreamSpec {
         }
         if type_of(POSITION).is_some() {
             return refuse(format!("cannot have a column {POSITION:?}, since the log adds one"));
+        }
+        let is_series = |field: &Field| *field.data_type() == DataType::Int64 && !field.is_nullable();
+        if self.kind == Kind::Metrics && !self.schema.field_with_name(SERIES).is_ok_and(is_series) {
+            return refuse(format!("needs a column {SERIES:?} of integers without nulls"));
         }
         if let Some(name) = &self.cluster_by
             && !type_of(name).is_some_and(columns::is_dictionary)
@@ -172,6 +180,16 @@ impl Shape {
         if self.spec != spec {
             *self = Self::new(spec);
         }
+    }
+
+    /// Whether segments are sorted by [`SERIES`].
+    pub fn has_series(&self) -> bool {
+        self.spec.kind == Kind::Metrics
+    }
+
+    /// The most rows in a segment. Samples are small, and there are many.
+    pub fn segment_rows(&self, usual: usize) -> usize {
+        if self.has_series() { 2 * usual } else { usual }
     }
 
     /// Adds the column of positions, counted from `first`, to a batch that conforms.

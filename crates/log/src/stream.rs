@@ -1,15 +1,16 @@
 //! One stream as a snapshot sees it: its segments, and the hot tail that is only in the write-ahead log.
 
+use std::any::Any;
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 
 use crate::error::Result;
 use crate::layout::{self, PART_ROWS_MAX};
-use crate::part::{self, Part, PartFilter};
+use crate::part::{self, Part, PartFilter, SeriesSpan};
 use crate::receipts::{self, Receipts};
 use crate::segment::{Segment, unite};
 use crate::spec::{POSITION, Shape, StreamSpec};
@@ -27,6 +28,8 @@ pub struct StreamView {
     pub(crate) shape: Arc<Shape>,
     pub(crate) next_position: u64,
     pub(crate) horizon_ms: Option<i64>,
+    pub(crate) settled_position: u64,
+    pub(crate) cache: Arc<OnceLock<Arc<dyn Any + Send + Sync>>>,
     pub(crate) segments: Arc<Segments>,
     /// In order of position, as are the rows within each part.
     pub(crate) tail: Vec<Part>,
@@ -43,6 +46,8 @@ impl StreamView {
             shape,
             next_position: 0,
             horizon_ms: None,
+            settled_position: 0,
+            cache: Arc::default(),
             segments: Arc::default(),
             tail: Vec::new(),
             load_receipts: Receipts::default(),
@@ -85,6 +90,20 @@ impl StreamView {
         self.horizon_ms
     }
 
+    /// A reader that has come to an earlier position than this may take old events for new ones.
+    ///
+    /// It is 0 but for metrics. A position would take as much room as its sample, so compaction raises old ones to
+    /// a common value, short of [`Options::position_in_use`](crate::Options::position_in_use).
+    pub fn settled_position(&self) -> u64 {
+        self.settled_position
+    }
+
+    /// A value that all views of this stream share, for what one reader derives from its rows. It is replaced
+    /// when a failed sync takes rows back.
+    pub fn cache<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        self.cache.get_or_init(|| Arc::new(T::default())).clone().downcast().unwrap_or_default()
+    }
+
     /// Whether a load or commit with this receipt would be ignored as a repeat.
     pub fn has_receipt(&self, receipt: &str) -> bool {
         self.has_digest(receipts::digest(receipt))
@@ -110,11 +129,28 @@ impl StreamView {
     /// for the segment, and reading that part gives the error.
     pub fn parts(&self, filter: &PartFilter<'_>) -> Vec<Part> {
         let mut parts = Vec::new();
-        self.segments.candidates(filter).iter().for_each(|segment| segment.select(filter, &mut parts));
+        for segment in self.segments.candidates(filter) {
+            segment.select(|part| filter.admits(part), &mut parts);
+        }
         let start = self.tail.partition_point(|part| part.position_span().1 < filter.from_position);
         parts.extend(self.tail[start..].iter().filter(|part| filter.admits(part.statistics())).cloned());
         parts.iter_mut().for_each(|part| part.widen(&self.shape));
         parts
+    }
+
+    /// The parts of the segments that may hold samples of the `sorted` series within `time`.
+    pub fn series_parts(&self, sorted: &[i64], time: RangeInclusive<i64>) -> Vec<Part> {
+        let (filter, mut parts) = (PartFilter { time, ..PartFilter::default() }, Vec::new());
+        let meets = |series: Option<SeriesSpan>| series.is_some_and(|series| series.meets(sorted));
+        for segment in self.segments.candidates(&filter).filter(|each| meets(each.summary.series)) {
+            segment.select(|part| filter.admits(part) && meets(part.series), &mut parts);
+        }
+        parts
+    }
+
+    /// The parts of the hot tail, in order of arrival.
+    pub fn hot_parts(&self) -> &[Part] {
+        &self.tail
     }
 
     /// Adds a batch that conforms to the tail, and returns its positions.
@@ -207,10 +243,11 @@ impl Segments {
         Some((*self.floor.first()?, self.reach.last()?.0))
     }
 
-    fn candidates(&self, filter: &PartFilter<'_>) -> &[Arc<Segment>] {
+    fn candidates(&self, filter: &PartFilter<'_>) -> impl Iterator<Item = &Arc<Segment>> {
         let is_before =
             |&(time, position): &(i64, u64)| time < *filter.time.start() || position < filter.from_position;
         let end = self.floor.partition_point(|time| time <= filter.time.end());
-        self.list.get(self.reach.partition_point(is_before)..end).unwrap_or_default()
+        let within = self.list.get(self.reach.partition_point(is_before)..end).unwrap_or_default();
+        within.iter().filter(|each| filter.admits_spans(each.summary.time_span, each.summary.position_span))
     }
 }

@@ -3,7 +3,7 @@
 //! There are two states. The *head* has every accepted commit; the *synced* state has those on disk. If a sync
 //! fails, the head falls back to the synced state, and every commit in between fails.
 //!
-//! Locks are taken in this order: `ledger`, `wal`, `queue`. The last is never held across I/O.
+//! Locks are taken in this order: `merging`, `ledger`, `wal`, `queue`. The last is never held across I/O.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -31,6 +31,8 @@ const COMMIT_BYTES_FLOOR: usize = 4096;
 pub(crate) struct Writer {
     pub store: Arc<SegmentStore>,
     pub options: Options,
+    /// Held for a whole merge of metrics.
+    pub merging: Mutex<()>,
     /// Held for a whole checkpoint.
     pub ledger: Mutex<Ledger>,
     /// Held from taking commits off the queue until they are shown. `None` for a scratch log.
@@ -72,6 +74,7 @@ impl Writer {
         Self {
             store,
             options,
+            merging: Mutex::default(),
             ledger: Mutex::new(ledger),
             is_durable: wal.is_some(),
             wal: Mutex::new(wal),
@@ -177,6 +180,9 @@ impl Writer {
     /// Forgets the commits of a failed sync, which took `failed_bytes`, and all that were built on them.
     fn roll_back(&self, queue: &mut Queue, failed_bytes: usize) {
         queue.head = self.synced.borrow().clone();
+        for stream in Arc::make_mut(&mut queue.head.streams).values_mut() {
+            Arc::make_mut(stream).cache = Arc::default();
+        }
         queue.commits.clear();
         queue.unflushed_bytes -= failed_bytes + std::mem::take(&mut queue.unsynced_bytes);
         queue.rollbacks += 1;

@@ -21,7 +21,7 @@ use self::write::SegmentWriter;
 use crate::columns;
 use crate::error::Result;
 use crate::layout::Run;
-use crate::part::{Part, PartFilter, Source, Statistics, shift_span};
+use crate::part::{Part, SeriesSpan, Source, Statistics, shift_span};
 use crate::spec::Shape;
 
 /// What the manifest says of a segment.
@@ -35,6 +35,8 @@ pub(crate) struct Summary {
     pub position_shift: i64,
     /// The size of the rows when decoded, which bounds what compaction merges.
     pub memory_bytes: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub series: Option<SeriesSpan>,
     pub footer: Extent,
 }
 
@@ -46,6 +48,7 @@ impl Summary {
         position_span: (u64::MAX, 0),
         position_shift: 0,
         memory_bytes: 0,
+        series: None,
         footer: Extent { offset: 0, bytes: 0, checksum: 0 },
     };
 
@@ -54,6 +57,9 @@ impl Summary {
         self.time_span = unite(self.time_span, part.time_span);
         self.position_span = unite(self.position_span, part.position_span);
         self.memory_bytes += memory_bytes;
+        let both =
+            |a: SeriesSpan, b: SeriesSpan| SeriesSpan { span: unite(a.span, b.span), runs: a.runs + b.runs };
+        self.series = self.series.into_iter().chain(part.series).reduce(both);
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -81,6 +87,7 @@ impl Segment {
     /// Sorts and stores a run. The file is synced, but its folder is not.
     pub fn write(store: &Arc<SegmentStore>, stream: &str, shape: &Arc<Shape>, run: Run) -> Result<Arc<Self>> {
         let mut summary = Summary::EMPTY;
+        summary.position_span = run.cohort.unwrap_or(summary.position_span);
         let reservation = store.reserve_memory(run.bytes());
         let groups = run.arrange(shape)?;
         let body = if let Some(reservation) = reservation {
@@ -157,16 +164,14 @@ impl Segment {
         Ok(cached.get_or_init(|| parts))
     }
 
-    /// Adds the parts that pass `filter` to `out`.
-    pub fn select(&self, filter: &PartFilter<'_>, out: &mut Vec<Part>) {
-        let Summary { rows, time_span, position_span, .. } = self.summary;
-        if !filter.admits_spans(time_span, position_span) {
-            return;
-        }
+    /// Adds the parts that are wanted to `out`.
+    pub fn select(&self, is_wanted: impl Fn(&Statistics) -> bool, out: &mut Vec<Part>) {
+        let Summary { rows, time_span, position_span, series, .. } = self.summary;
         match self.parts() {
-            Ok(parts) => out.extend(parts.iter().filter(|part| filter.admits(part.statistics())).cloned()),
+            Ok(parts) => out.extend(parts.iter().filter(|part| is_wanted(part.statistics())).cloned()),
             Err(error) => {
-                let statistics = Statistics { rows, time_span, position_span, ..Statistics::default() };
+                let statistics =
+                    Statistics { rows, time_span, position_span, series, ..Statistics::default() };
                 let schema = self.shape.stored.clone();
                 out.push(Part::new(&self.shape, schema, statistics, Source::Unreadable(error)));
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
@@ -37,12 +38,16 @@ impl SegmentWriter {
             .set_offset_index_disabled(true)
             .set_data_page_row_count_limit(PART_ROWS_MAX);
         for field in shape.stored.fields() {
-            if field.data_type().is_integer() || field.data_type().is_temporal() {
-                let path = ColumnPath::new(vec![field.name().clone()]);
-                properties = properties
-                    .set_column_dictionary_enabled(path.clone(), false)
-                    .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
-            }
+            let encoding = match field.data_type() {
+                whole if whole.is_integer() || whole.is_temporal() => Encoding::DELTA_BINARY_PACKED,
+                // Within a series, most bytes of a value seldom change.
+                DataType::Float64 if shape.has_series() => Encoding::BYTE_STREAM_SPLIT,
+                _ => continue,
+            };
+            let path = ColumnPath::new(vec![field.name().clone()]);
+            properties = properties
+                .set_column_dictionary_enabled(path.clone(), false)
+                .set_column_encoding(path, encoding);
         }
         let writer = ArrowWriter::try_new(Vec::new(), Arc::clone(&shape.stored), Some(properties.build()))?;
         let (file, library) = writer.into_serialized_writer()?;

@@ -26,7 +26,12 @@ macro_rules! trials {
 pub(crate) use trials;
 
 /// Sizes at which a few events cause flushes and several segments.
-pub const SMALL: Options = Options { flush_bytes: 16 << 10, segment_rows: 100, scratch_bytes: 8 << 10 };
+pub const SMALL: Options = Options {
+    flush_bytes: 16 << 10,
+    segment_rows: 100,
+    scratch_bytes: 8 << 10,
+    position_in_use: |_, _| None,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
