@@ -1,0 +1,254 @@
+//! From samples with labels to the rows of a stream, each sample once.
+//!
+//! Senders spell the labels of a series the same way each time, so only a spelling's first use is parsed. And they
+//! send each series in order, so only a sample that is no newer than its series is looked up in the log.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use bifrons_log::{Commit, Kind, Loader, Log, Result, StreamView};
+use hashbrown::HashMap;
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use crate::index::{Index, number};
+use crate::labels::Labels;
+use crate::metadata::{self, Metadata};
+use crate::replicas::{Election, Replica, replica};
+use crate::samples::{self, Sample};
+use crate::walk::{Series, Walk};
+
+/// The longest that the labels of a series may be, as they were sent.
+const SPELLING_BYTES_MAX: usize = 256 << 10;
+/// The spellings are forgotten when there are this many, and several for each series.
+const SPELLINGS_KEPT: usize = 1 << 20;
+
+/// Prepares the samples for one stream. What [`Self::admit`] gives must be appended before it is called again.
+pub struct Writer {
+    log: Log,
+    stream: String,
+    replica_label: Option<String>,
+    /// By a hash under a secret seed.
+    spellings: HashMap<[u64; 2], Sender>,
+    seed: u64,
+    /// The count of failed syncs at which the keys in `spellings` were right.
+    rollbacks: u64,
+    /// By the number of a series.
+    states: Vec<State>,
+    /// No sample is newer than this but those that `states` knows of.
+    floor_ms: i64,
+    /// The id and the next position of the stream, unless someone else writes to it.
+    expected: Option<(u64, u64)>,
+    pending: Pending,
+}
+
+/// A series as one replica sends it.
+#[derive(Clone, Copy)]
+pub(crate) struct Sender {
+    /// Below zero, the complement of a place in [`Pending::labels`].
+    key: i64,
+    replica: Option<Replica>,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    newest_ms: i64,
+    election: Election,
+}
+
+#[derive(Default)]
+struct Pending {
+    samples: Vec<(Sample, Option<Replica>)>,
+    /// Those that have no key yet, and the spellings that wait for them.
+    labels: Vec<Labels>,
+    spellings: Vec<[u64; 2]>,
+    metadata: BTreeSet<Metadata>,
+}
+
+/// Samples that are ready to be appended.
+#[derive(Debug)]
+pub struct Admitted {
+    /// The rows, as [`spec`](crate::spec) describes them.
+    pub rows: RecordBatch,
+    /// The samples that were left out because their series has one with the same time.
+    pub repeated: u64,
+    /// Those that were left out because another replica supplies their series.
+    pub from_standby: u64,
+    /// The rows must be [built on](Commit::built_on) this number.
+    pub rollbacks: u64,
+}
+
+impl Writer {
+    /// A writer to `stream`, which need not exist yet.
+    pub fn new(log: &Log, stream: &str) -> Self {
+        Self {
+            log: log.clone(),
+            stream: stream.to_owned(),
+            replica_label: None,
+            spellings: HashMap::new(),
+            seed: std::hash::RandomState::new().hash_one(()),
+            rollbacks: log.health().rollbacks,
+            states: Vec::new(),
+            floor_ms: i64::MIN,
+            expected: None,
+            pending: Pending::default(),
+        }
+    }
+
+    /// Takes series that differ only in this label for one, which one replica at a time supplies.
+    #[must_use]
+    pub fn with_replica_label(self, replica_label: Option<String>) -> Self {
+        Self { replica_label, ..self }
+    }
+
+    /// Adds samples of one series: times in milliseconds, and values.
+    pub fn add(&mut self, labels: Labels, samples: impl IntoIterator<Item = (i64, f64)>) {
+        let sender = self.sender(labels);
+        samples.into_iter().for_each(|(time_ms, value)| self.push(sender, time_ms, value));
+    }
+
+    /// The number of samples that wait for [`Self::admit`].
+    pub fn pending(&self) -> usize {
+        self.pending.samples.len()
+    }
+
+    /// Drops them.
+    pub fn discard(&mut self) {
+        for spelling in std::mem::take(&mut self.pending).spellings {
+            self.spellings.remove(&spelling);
+        }
+    }
+
+    /// The series that `spelling` names. `parse` is called only if it is new.
+    pub(crate) fn spelled(
+        &mut self,
+        spelling: &[u8],
+        parse: impl FnOnce() -> Result<Labels, String>,
+    ) -> Result<Sender, String> {
+        let hash = xxh3_128_with_seed(spelling, self.seed);
+        let hash = [hash as u64, (hash >> 64) as u64];
+        if let Some(sender) = self.spellings.get(&hash) {
+            return Ok(*sender);
+        }
+        if spelling.len() > SPELLING_BYTES_MAX {
+            return Err(format!("the labels are longer than the limit of {} KiB", SPELLING_BYTES_MAX >> 10));
+        }
+        let labels = parse()?;
+        labels.check()?;
+        let sender = self.sender(labels);
+        self.spellings.insert(hash, sender);
+        self.pending.spellings.push(hash);
+        Ok(sender)
+    }
+
+    fn sender(&mut self, labels: Labels) -> Sender {
+        let marker = self.replica_label.as_ref().and_then(|name| labels.find(name));
+        let replica = marker.map(|label| replica(label.value()));
+        let others = marker.map(|marker| labels.iter().filter(|label| *label != marker).cloned().collect());
+        self.pending.labels.push(others.unwrap_or(labels));
+        Sender { key: -(self.pending.labels.len() as i64), replica }
+    }
+
+    pub(crate) fn push(&mut self, Sender { key, replica }: Sender, time_ms: i64, value: f64) {
+        self.pending.samples.push((Sample { key, time_ms, value }, replica));
+    }
+
+    /// Has the samples so far kept, whichever replica they are from.
+    pub(crate) fn exempt_from_election(&mut self) {
+        self.pending.samples.iter_mut().for_each(|(_, replica)| *replica = None);
+    }
+
+    pub(crate) fn describe(&mut self, metadata: Metadata) {
+        self.pending.metadata.insert(metadata);
+    }
+
+    /// Puts new series and metadata into the log, and gives those of the added samples that are to be stored.
+    ///
+    /// If they go to a `loader`, its rows so far count as stored.
+    pub fn admit(&mut self, loader: Option<&mut Loader>) -> Result<Admitted> {
+        let offered = self.give_keys().inspect_err(|_| self.spellings.clear())?;
+        let snapshot = self.log.snapshot_unsynced();
+        let stream = snapshot.stream(&self.stream).filter(|stream| stream.spec().kind == Kind::Metrics);
+        let actual = stream.map(|stream| (stream.id(), stream.next_position()));
+        if actual != self.expected {
+            self.floor_ms = stream.and_then(|stream| stream.time_span()).map_or(i64::MIN, |(_, last)| last);
+        }
+        let (mut kept, mut doubtful) = (Vec::with_capacity(offered.len()), Vec::new());
+        for (sample, replica) in &offered {
+            if self.states.len() <= number(sample.key) {
+                self.states.resize(
+                    number(sample.key) + 1,
+                    State { newest_ms: i64::MIN, election: Election::default() },
+                );
+            }
+            let State { newest_ms, election } = &mut self.states[number(sample.key)];
+            if replica.is_none_or(|replica| election.admits(replica, sample, *newest_ms)) {
+                if sample.time_ms > self.floor_ms.max(*newest_ms) { &mut kept } else { &mut doubtful }
+                    .push(*sample);
+                *newest_ms = sample.time_ms.max(*newest_ms);
+            }
+        }
+        let elected = kept.len() + doubtful.len();
+        if !doubtful.is_empty() {
+            let staged = loader.map(|loader| loader.staged().map(Arc::new)).transpose()?;
+            kept.extend(unstored(doubtful, &stream.cloned().into_iter().chain(staged).collect_vec())?);
+            kept.sort_by_key(Sample::identity);
+            kept.dedup_by_key(|sample| sample.identity());
+        }
+        self.expected = actual.map(|(id, position)| (id, position + kept.len() as u64));
+        let (repeated, from_standby) = ((elected - kept.len()) as u64, (offered.len() - elected) as u64);
+        Ok(Admitted { rows: samples::batch(&kept)?, repeated, from_standby, rollbacks: self.rollbacks })
+    }
+
+    /// Admits the added samples, appends them and waits for the sync.
+    pub fn commit(&mut self) -> Result<Admitted> {
+        let admitted = self.admit(None)?;
+        let commit = Commit::new().built_on(admitted.rollbacks);
+        self.log.append(commit.append(&self.stream, samples::spec(), admitted.rows.clone())).wait()?;
+        Ok(admitted)
+    }
+
+    /// Takes the pending samples, each with the key of its series.
+    fn give_keys(&mut self) -> Result<Vec<(Sample, Option<Replica>)>> {
+        let Pending { mut samples, labels, spellings, metadata } = std::mem::take(&mut self.pending);
+        let health = self.log.health();
+        if std::mem::replace(&mut self.rollbacks, health.rollbacks) != health.rollbacks {
+            return Err(health.write_error.unwrap_or(bifrons_log::Error::RolledBack));
+        }
+        if !metadata.is_empty() {
+            metadata::store(&self.log, metadata)?;
+        }
+        if labels.is_empty() {
+            return Ok(samples);
+        }
+        let keys = Index::register(&self.log, self.rollbacks, &labels)?;
+        let settle = |key: &mut i64| *key = if *key < 0 { keys[!*key as usize] } else { *key };
+        samples.iter_mut().for_each(|(sample, _)| settle(&mut sample.key));
+        for spelling in &spellings {
+            self.spellings.entry(*spelling).and_modify(|sender| settle(&mut sender.key));
+        }
+        if self.spellings.len() > SPELLINGS_KEPT + 4 * self.states.len() {
+            self.spellings.clear();
+        }
+        Ok(samples)
+    }
+}
+
+/// Those of `samples` that `streams` lack.
+fn unstored(mut samples: Vec<Sample>, streams: &[Arc<StreamView>]) -> Result<Vec<Sample>> {
+    samples.sort_by_key(Sample::identity);
+    let keys = samples.iter().map(|sample| sample.key).dedup().collect_vec();
+    let (first_ms, last_ms) =
+        samples.iter().map(|sample| sample.time_ms).minmax().into_option().unwrap_or_default();
+    let (mut walk, mut stored) = (Walk::new(streams, &keys, first_ms..=last_ms), Series::default());
+    let mut missing = Vec::new();
+    for run in samples.chunk_by(|a, b| a.key == b.key) {
+        stored.clear();
+        walk.read(run[0].key, &mut stored)?;
+        let (times_ms, _) = stored.sorted();
+        missing.extend(run.iter().filter(|sample| times_ms.binary_search(&sample.time_ms).is_err()));
+    }
+    Ok(missing)
+}
