@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use bifrons_connect::replay::{self, Pace, Playback, Recording, Target};
-use bifrons_connect::{MqttBroker, MqttVersion, Secret};
+use bifrons::input::{InputFormat, TableOptions};
+use bifrons_connect::replay::{self, Layout, Pace, Playback, Recording, Target};
+use bifrons_connect::{MqttBroker, MqttVersion, Options, Secret};
 use clap::Args;
 use miette::{IntoDiagnostic, Result, bail};
 use tokio_util::sync::CancellationToken;
@@ -20,18 +21,20 @@ pub const EXAMPLES: &str = "\
 Examples:
   bifrons replay traffic.nq --to http://localhost:8080/api/streams/traffic --rate 1000
   bifrons replay traffic.nq.gz --to mqtt://broker.example/traffic --shift-to-now --loop
+  bifrons replay traffic.csv --to kafka://broker.example:9092/traffic --key road --rate 0
 
-A broker's password is read from BIFRONS_MQTT_PASSWORD.";
+A broker's password is read from BIFRONS_MQTT_PASSWORD or BIFRONS_KAFKA_PASSWORD.";
 
 /// That of Janus's `stream_bus_cli`.
 const DEFAULT_RATE: f64 = 64.0;
 
 #[derive(Args)]
 pub struct Replay {
-    /// A file of event lines, or - for standard input; plain, gzip or zstd
+    /// Event lines, or a table whose rows are sent as JSON, or - for standard input; plain, gzip or zstd
     #[arg(value_name = "PATH", required_unless_present = "input")]
     path: Option<PathBuf>,
-    /// A server (http[s]://HOST:PORT[/api/streams/NAME]) or a broker (mqtt[s]://[USER@]HOST[:PORT][/TOPIC])
+    /// A server (http[s]://HOST:PORT[/api/streams/NAME]) or a broker (mqtt[s]://[USER@]HOST[:PORT][/TOPIC],
+    /// kafka[s]://HOST:PORT[/TOPIC])
     #[arg(long, value_name = "URL", conflicts_with_all = ["mqtt_host", "mqtt_port"])]
     to: Option<String>,
     /// Topics or streams, each of which gets every event [default: the one in the URL, or else sensors]
@@ -52,18 +55,30 @@ pub struct Replay {
     /// Write the time of sending into each line that has no timestamp
     #[arg(long)]
     add_timestamps: bool,
+    /// The format of the file: events, csv, json or parquet [default: by extension]
+    #[arg(long, value_name = "FORMAT")]
+    input_format: Option<InputFormat>,
+    /// The time column of a table
+    #[arg(long, value_name = "COLUMN")]
+    time: Option<String>,
     #[command(flatten)]
     credentials: Credentials,
     #[command(flatten)]
-    mqtt: Mqtt,
+    brokers: Brokers,
     #[command(flatten)]
     janus: StreamBus,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "MQTT")]
-struct Mqtt {
-    /// The version of the protocol: 5 or 3.1.1
+#[command(next_help_heading = "Brokers")]
+struct Brokers {
+    /// The column that gives each Kafka record its key
+    #[arg(long, value_name = "COLUMN")]
+    key: Option<String>,
+    /// An option of a Kafka connection, such as username=ann, or a property of librdkafka
+    #[arg(short = 'X', long = "option", value_name = "KEY=VALUE")]
+    options: Vec<String>,
+    /// The version of MQTT: 5 or 3.1.1
     #[arg(long, value_name = "VERSION", default_value = "5")]
     mqtt_version: MqttVersion,
     /// The certificates to trust in place of the system's, in PEM
@@ -107,7 +122,9 @@ impl Replay {
         };
         // Until something has been sent, Ctrl-C may simply end the process.
         let stop = CancellationToken::new();
-        let recording = Recording::open(&self.path.or(self.janus.input).unwrap_or_default(), &stop)?;
+        let table = TableOptions { time: self.time, ..TableOptions::default() };
+        let layout = Layout { format: self.input_format, table, key: self.brokers.key };
+        let recording = Recording::open(&self.path.or(self.janus.input).unwrap_or_default(), layout, &stop)?;
         if playback.outruns_the_clock(&recording) {
             eprintln!(
                 "At this pace the times run ahead of the clock, and a server closes no window by an event that is over \
@@ -144,7 +161,7 @@ impl Replay {
         let StreamBus { broker, mqtt_host, mqtt_port, storage_path, .. } = &self.janus;
         if storage_path.is_some() || broker.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case("mqtt")) {
             bail!(
-                "a replay goes to a server or an MQTT broker, and keeps no store of its own: to store a file, use \
+                "a replay goes to a server or a broker, and keeps no store of its own: to store a file, use \
                  `bifrons load NAME PATH --data DIR`"
             );
         }
@@ -153,23 +170,51 @@ impl Replay {
             (None, None, None) => bail!("say where the events go, with --to URL or --mqtt-host HOST"),
             (None, host, port) => format!("mqtt://{}:{}", host.unwrap_or("localhost"), port.unwrap_or(1883)),
         };
-        let password = std::env::var("BIFRONS_MQTT_PASSWORD").ok().filter(|password| !password.is_empty());
-        match url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
+        let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        match scheme.as_deref() {
+            Some("kafka" | "kafkas") => Ok(Target::kafka(&url, &self.topics, self.brokers.kafka_options()?)?),
+            _ if self.brokers.key.is_some() || !self.brokers.options.is_empty() => {
+                bail!("--key and --option are for a kafka:// URL")
+            }
             Some("http" | "https") => {
                 Ok(Target::http(&url, &self.topics, self.credentials.token()?.map(Secret::from))?)
             }
             Some("mqtt" | "mqtts") => {
                 let settings = MqttBroker {
-                    version: self.mqtt.mqtt_version,
-                    password: password.map(Secret::from),
-                    ca_file: self.mqtt.ca_file.clone(),
-                    certificate_file: self.mqtt.certificate_file.clone(),
-                    key_file: self.mqtt.key_file.clone(),
+                    version: self.brokers.mqtt_version,
+                    password: password("BIFRONS_MQTT_PASSWORD"),
+                    ca_file: self.brokers.ca_file.clone(),
+                    certificate_file: self.brokers.certificate_file.clone(),
+                    key_file: self.brokers.key_file.clone(),
                     ..MqttBroker::default()
                 };
                 Ok(Target::mqtt(&url, &self.topics, &settings)?)
             }
-            _ => bail!("--to takes a URL that begins with http://, https://, mqtt:// or mqtts://"),
+            _ => bail!(
+                "--to takes a URL that begins with http://, mqtt:// or kafka://, each with an s for TLS"
+            ),
         }
     }
+}
+
+impl Brokers {
+    fn kafka_options(&self) -> Result<Options> {
+        let mut options = Options::default();
+        let Self { ca_file, certificate_file, key_file, .. } = self;
+        for (key, path) in
+            [("ca_file", ca_file), ("certificate_file", certificate_file), ("key_file", key_file)]
+        {
+            path.iter().for_each(|path| options.set(key, path.display().to_string()));
+        }
+        password("BIFRONS_KAFKA_PASSWORD").into_iter().for_each(|password| options.set("password", password));
+        for option in &self.options {
+            let Some((key, value)) = option.split_once('=') else { bail!("--option takes KEY=VALUE") };
+            options.set(key, value);
+        }
+        Ok(options)
+    }
+}
+
+fn password(variable: &str) -> Option<Secret> {
+    std::env::var(variable).ok().filter(|password| !password.is_empty()).map(Secret::from)
 }

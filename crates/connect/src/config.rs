@@ -1,20 +1,28 @@
-//! The connectors' part of `bifrons.toml`.
+//! What may be contacted: the connectors' part of `bifrons.toml`, and the sources and sinks of pipelines.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::error::Result;
-use crate::mqtt::{Address, DEFAULT_BROKER, MqttBroker};
+use crate::error::{Result, invalid};
+use crate::mqtt::{Address, Brokers, DEFAULT_BROKER, MqttBroker};
+use crate::options::Options;
+use crate::sink::Sink;
+use crate::source::Source;
 
-/// Everything that may be contacted, with one table for each protocol.
+/// Everything that may be contacted. It is checked when it is started.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// MQTT brokers by name. The one named `default` also serves the stream IRIs that name no broker.
     pub mqtt: BTreeMap<String, MqttBroker>,
+    /// Sources by name, each with a `source`. It feeds the stream of that name, unless it has a `stream`.
+    pub sources: BTreeMap<String, Options>,
+    /// Sinks by name, each with a `query` and a `target`.
+    pub sinks: BTreeMap<String, Options>,
 }
 
 impl Config {
@@ -33,6 +41,21 @@ impl Config {
                 *path = folder.as_ref().join(&*path);
             }
         }
+        for options in self.sources.values_mut().chain(self.sinks.values_mut()) {
+            options.folder = folder.as_ref().join(&options.folder);
+        }
+    }
+
+    pub(crate) fn declare_sources(&self, brokers: &mut Brokers) -> Result<Vec<Source>> {
+        let declare = |(name, options): (&String, &Options)| {
+            Source::declare(name, options.clone(), brokers).map_err(|error| error.within("source", name))
+        };
+        self.sources.iter().map(declare).flatten_ok().collect()
+    }
+
+    pub(crate) fn declare_sink(&self, name: &str, brokers: &Brokers) -> Result<Sink> {
+        let options = self.sinks.get(name).ok_or_else(|| invalid!("there is no sink \"{name}\""))?;
+        Sink::declare(name, options.clone(), brokers).map_err(|error| error.within("sink", name))
     }
 }
 

@@ -1,7 +1,7 @@
-//! The handle that keeps the sources in step with the running queries.
+//! The handle that runs the sources and sinks, and keeps subscriptions in step with the running queries.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bifrons::live::{Live, QueryInput, QueryState};
 use parking_lot::Mutex;
@@ -10,14 +10,19 @@ use tokio_util::task::TaskTracker;
 
 use crate::backoff::Backoff;
 use crate::config::Config;
-use crate::error::Result;
-use crate::mqtt::Mqtt;
+use crate::destination::PATIENCE;
+use crate::error::{Error, Result};
+use crate::mqtt::{Brokers, Mqtt};
+use crate::sink::driver;
+use crate::source::{Meter, Until};
 use crate::status::{SinkStatus, Status};
 
 /// How long a request waits for a broker to confirm its subscriptions.
 const CONFIRMATION_WAIT: Duration = Duration::from_secs(2);
 /// Lets a burst of changes to queries be followed in one pass.
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
+/// How often a drain looks at the sinks.
+const DRAIN_PAUSE: Duration = Duration::from_millis(10);
 /// How long tasks may take to finish what they have in hand.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
@@ -26,6 +31,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 pub struct Connectors {
     pub(crate) context: Context,
     pub(crate) mqtt: Arc<Mqtt>,
+    sources: Arc<[Meter]>,
     sinks: Arc<[Arc<Mutex<SinkStatus>>]>,
     _running: Arc<DropGuard>,
 }
@@ -34,17 +40,24 @@ impl Connectors {
     /// Checks the configuration, and starts its sources and sinks and those of the running queries on the current
     /// Tokio runtime. A broker that is down is no error: it shows in the [status](Self::status).
     pub async fn start(live: Live, config: Config) -> Result<Self> {
-        let context = Context {
-            live,
-            closing: CancellationToken::new(),
-            aborting: CancellationToken::new(),
-            tasks: TaskTracker::new(),
-        };
+        let mut brokers = Brokers::named(&config.mqtt);
+        let sources = config.declare_sources(&mut brokers)?;
+        let mut sinks = Vec::new();
+        for name in config.sinks.keys() {
+            let sink = config.declare_sink(name, &brokers)?;
+            sink.check_live(&live).map_err(|error| error.within("sink", name))?;
+            sinks.push(sink);
+        }
+
+        let context = Context::new(live);
         let running = Arc::new(context.aborting.clone().drop_guard());
         let mut changes = context.live.watch_queries();
-        let mqtt = Arc::new(Mqtt::new(&context, &config.mqtt).await?);
+        let meters: Arc<[_]> = sources.iter().map(|source| source.meter().clone()).collect();
+        let fed = meters.iter().map(|meter| meter.status().stream).collect();
+        let mqtt = Arc::new(Mqtt::new(&context, &brokers, fed).await?);
         mqtt.follow().await?;
-        let sinks = mqtt.start_sinks().into();
+        sources.into_iter().for_each(|source| context.spawn(source.run(context.clone(), Until::Closing)));
+        let sinks = mqtt.sinks().chain(sinks).map(|sink| driver::start(&context, sink)).collect();
 
         let follower = Arc::clone(&mqtt);
         context.spawn(context.closing.clone().run_until_cancelled_owned(async move {
@@ -57,7 +70,7 @@ impl Connectors {
                 tokio::time::sleep(FOLLOW_PAUSE).await;
             }
         }));
-        Ok(Self { context, mqtt, sinks, _running: running })
+        Ok(Self { context, mqtt, sources: meters, sinks, _running: running })
     }
 
     /// Refuses a query that would read a broker or a topic which the configuration does not allow.
@@ -77,9 +90,31 @@ impl Connectors {
     /// The state and the counters of each source and sink.
     pub fn status(&self) -> Status {
         Status {
-            sources: self.mqtt.sources(),
+            sources: self.mqtt.sources().into_iter().chain(self.sources.iter().map(Meter::status)).collect(),
             sinks: self.sinks.iter().map(|sink| sink.lock().clone()).collect(),
         }
+    }
+
+    /// Returns once every sink has delivered the results that are stored by now, and fails if one has been down for
+    /// 30 seconds.
+    pub async fn drain(&self) -> Result<()> {
+        for sink in self.sinks.iter() {
+            let query = sink.lock().query.clone();
+            let (last_seq, mut worked) = (self.context.live.query(&query)?.last_seq, Instant::now());
+            loop {
+                let SinkStatus { seq, error, name, .. } = sink.lock().clone();
+                match error {
+                    _ if seq >= last_seq => break,
+                    Some(error) if worked.elapsed() > PATIENCE => {
+                        return Err(Error::Unreachable(format!("the sink \"{name}\": {error}")));
+                    }
+                    Some(_) => {}
+                    None => worked = Instant::now(),
+                }
+                tokio::time::sleep(DRAIN_PAUSE).await;
+            }
+        }
+        Ok(())
     }
 
     /// Stores and acknowledges what has been received, and stops every source, sink and replay. The brokers keep
@@ -105,6 +140,11 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    pub fn new(live: Live) -> Self {
+        let (closing, aborting, tasks) = Default::default();
+        Self { live, closing, aborting, tasks }
+    }
+
     pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
         self.tasks.spawn(self.aborting.clone().run_until_cancelled_owned(task));
     }

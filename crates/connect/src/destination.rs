@@ -1,25 +1,45 @@
 //! What sinks and replays need of a protocol.
 
-use bytes::Bytes;
+use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
+
+use crate::backoff::Backoff;
 use crate::error::{Error, Result};
 
-/// Somewhere to send messages.
-pub(crate) trait Destination: Send {
-    /// Queues messages for the next flush.
-    fn push(&mut self, messages: Vec<Bytes>);
+/// How long a destination may be down in the middle of a job that has an end.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
+/// Somewhere to send messages. It is given them as a sink's [`Outlet`](crate::sink::Outlet) or as a replay's
+/// [`Audience`](crate::replay::Audience).
+#[async_trait]
+pub(crate) trait Destination: Send {
     /// Connects if need be, and returns once all that is queued has been acknowledged. After an error, the rest is
     /// still queued.
-    fn flush(&mut self) -> impl Future<Output = Result<()>> + Send;
+    async fn flush(&mut self) -> Result<()>;
 
     /// Keeps the connection alive between flushes, and returns only if it breaks. It is cancel-safe.
-    fn idle(&mut self) -> impl Future<Output = Error> + Send {
-        std::future::pending()
+    async fn idle(&mut self) -> Error {
+        std::future::pending().await
     }
 
     /// Takes leave.
-    fn close(&mut self) -> impl Future<Output = ()> + Send {
-        std::future::ready(())
+    async fn close(&mut self) {}
+
+    /// Flushes through a short outage, for a user who is waiting. Tells whether it was done before `stop`.
+    ///
+    /// What has never worked is likely a mistake, and is better reported at once.
+    async fn flush_patiently(&mut self, has_worked: bool, stop: &CancellationToken) -> Result<bool> {
+        let (began, mut backoff) = (Instant::now(), Backoff::default());
+        loop {
+            match self.flush().await {
+                Err(Error::Unreachable(_)) if stop.is_cancelled() => return Ok(false),
+                Err(Error::Unreachable(_)) if has_worked && began.elapsed() < PATIENCE => {
+                    stop.run_until_cancelled(backoff.wait()).await;
+                }
+                outcome => return outcome.map(|()| true),
+            }
+        }
     }
 }

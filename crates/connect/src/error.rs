@@ -20,10 +20,25 @@ pub enum Error {
     Engine(#[from] bifrons::Error),
 }
 
+impl Error {
+    /// Says which part of the configuration, such as `the sink "out"`, a mistake is in.
+    pub(crate) fn within(self, kind: &str, name: &str) -> Self {
+        match self {
+            Self::Engine(bifrons::Error::Store(_)) => self,
+            _ => Self::Invalid(format!("the {kind} \"{name}\": {self}")),
+        }
+    }
+}
+
 impl From<ReadError> for Error {
     fn from(error: ReadError) -> Self {
         Self::Engine(error.into())
     }
+}
+
+/// For what no input should cause.
+pub(crate) fn internal(error: impl std::fmt::Display) -> Error {
+    bifrons::Error::Internal(error.to_string()).into()
 }
 
 /// An [`Error::Invalid`] with a formatted message.

@@ -6,23 +6,23 @@ use serde::Serialize;
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// One for each topic filter and stream, whether it is declared or a running query reads it.
+    /// One for each topic, filter or address with its stream, whether it is declared or a running query reads it.
     pub sources: Vec<SourceStatus>,
     /// One for each declared sink.
     pub sinks: Vec<SinkStatus>,
 }
 
-/// A topic filter that feeds a stream.
+/// Something that feeds a stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SourceStatus {
-    /// The broker's name in the configuration. It is empty if a query reads from one that has none.
+    /// The URL of its cluster or address, or an MQTT broker's name, which is empty if a query reads from an unnamed one.
     pub broker: String,
-    /// The filter.
+    /// The topic or filter. TCP has none.
     pub topic: String,
     /// The stream.
     pub stream: String,
-    /// Whether the broker has confirmed the subscription on the current connection.
+    /// Whether it is reading, or listening.
     pub is_subscribed: bool,
     /// What is wrong at the moment.
     pub error: Option<String>,
@@ -34,21 +34,23 @@ pub struct SourceStatus {
     pub rejects: u64,
 }
 
-/// A topic that receives the results of a query.
+/// Something that receives the results of a query.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct SinkStatus {
-    /// The broker's name in the configuration.
+    /// Its name. One that an MQTT broker's table declares is named after the broker and the topic.
+    pub name: String,
+    /// The URL of its server without credentials or path, an MQTT broker's name, or `file`.
     pub broker: String,
-    /// The topic.
+    /// The topic, queue or path. A webhook has none.
     pub topic: String,
     /// The query's id.
     pub query: String,
-    /// Whether the broker takes messages.
+    /// Whether it takes messages.
     pub is_connected: bool,
     /// What is wrong at the moment.
     pub error: Option<String>,
-    /// The messages that the broker has acknowledged.
+    /// The messages that it has acknowledged.
     pub messages: u64,
     /// The result up to which everything is delivered and the cursor is saved.
     pub seq: u64,

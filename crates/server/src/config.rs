@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use bifrons_connect::MqttBroker;
+use bifrons_connect::{MqttBroker, Options};
 use serde::Deserialize;
 
 use crate::error::StartError;
@@ -23,6 +23,10 @@ pub struct Config {
     pub queries: BTreeMap<String, DeclaredQuery>,
     /// `[mqtt.NAME]`: brokers, with their sources and sinks.
     pub mqtt: BTreeMap<String, MqttBroker>,
+    /// `[sources.NAME]`: what feeds streams.
+    pub sources: BTreeMap<String, Options>,
+    /// `[sinks.NAME]`: where results go.
+    pub sinks: BTreeMap<String, Options>,
     /// The URL of the broker for plain stream IRIs.
     #[serde(skip)]
     pub default_broker: Option<String>,
@@ -106,7 +110,8 @@ impl Config {
     }
 
     pub(crate) fn connectors(&self) -> Result<bifrons_connect::Config, StartError> {
-        let mut config = bifrons_connect::Config { mqtt: self.mqtt.clone() };
+        let (mqtt, sources, sinks) = (self.mqtt.clone(), self.sources.clone(), self.sinks.clone());
+        let mut config = bifrons_connect::Config { mqtt, sources, sinks };
         config.resolve_paths(&self.folder);
         if let Some(url) = &self.default_broker {
             config.set_default_broker(url)?;

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bifrons::RESERVED_PREFIX;
-use bifrons::input::time_predicate;
 use bifrons::live::Live;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -19,7 +17,7 @@ use super::subscriptions::Plan;
 use super::{session, topic};
 use crate::connectors::Context;
 use crate::error::{Result, invalid};
-use crate::inbox::Decoding;
+use crate::source::{Feed, Reading};
 use crate::status::SourceStatus;
 
 /// A topic filter and the stream that it feeds.
@@ -53,7 +51,13 @@ struct Handle {
 }
 
 impl Broker {
-    pub(super) async fn new(live: &Live, name: &str, config: &MqttBroker) -> Result<Self> {
+    /// `sources` are declared outside its table.
+    pub(super) async fn new(
+        live: &Live,
+        name: &str,
+        config: &MqttBroker,
+        sources: &[(String, Feed)],
+    ) -> Result<Self> {
         let url = config.url.as_ref().ok_or_else(|| invalid!("it has no url"))?;
         let endpoint = Endpoint::new(Address::of_broker(url.reveal())?, config)?;
         config.open_topics.iter().try_for_each(|filter| topic::check_filter(filter))?;
@@ -66,7 +70,14 @@ impl Broker {
         }
         let memory = Memory::load(live, name).await?;
         let mut declared = Vec::new();
-        config.sources.iter().try_for_each(|source| declare(source, &memory, &mut declared))?;
+        for MqttSource { stream, topics, format, time } in &config.sources {
+            let feed = Feed::new(stream.clone(), Reading::new(format.as_deref(), time.as_deref(), false)?)?;
+            if topics.is_empty() {
+                return Err(invalid!("a source needs topics"));
+            }
+            topics.iter().try_for_each(|filter| declare(filter, &feed, &memory, &mut declared))?;
+        }
+        sources.iter().try_for_each(|(filter, feed)| declare(filter, feed, &memory, &mut declared))?;
         Ok(Self {
             name: name.to_owned(),
             endpoint,
@@ -114,7 +125,7 @@ impl Broker {
         };
         let mut memory = self.memory.lock().await;
         let route = |wish: Wish| {
-            let new = || new_route(&wish.0, &wish.1, Decoding::default(), &self.declared, &memory);
+            let new = || new_route(&wish.0, &wish.1, Reading::default(), &self.declared, &memory);
             let route = before.remove(&wish).unwrap_or_else(new);
             (wish, route)
         };
@@ -184,29 +195,18 @@ impl Broker {
     }
 }
 
-/// Adds the routes of a source, except those that earlier ones make needless.
-fn declare(source: &MqttSource, memory: &Memory, routes: &mut Vec<Arc<Route>>) -> Result<()> {
-    let MqttSource { stream, topics, format, time } = source;
-    if stream.is_empty() || stream.starts_with(RESERVED_PREFIX) || topics.is_empty() {
+/// Adds a route, unless an earlier one makes it needless.
+fn declare(filter: &str, feed: &Feed, memory: &Memory, routes: &mut Vec<Arc<Route>>) -> Result<()> {
+    let Feed { stream, reading } = feed;
+    topic::check_filter(filter)?;
+    if !is_covered(routes, filter, stream) {
+        routes.push(new_route(filter, stream, reading.clone(), routes, memory));
+    } else if (routes.iter()).any(|route| {
+        route.stream == *stream && topic::covers(&route.filter, filter) && route.reading != *reading
+    }) {
         return Err(invalid!(
-            "a source needs topics, and a stream that does not begin with \"{RESERVED_PREFIX}\""
+            "an earlier source of \"{stream}\" takes all of {filter}: put the narrower one first"
         ));
-    }
-    let decoding = Decoding {
-        format: format.as_deref().map(str::parse).transpose()?,
-        time_predicate: time.as_deref().map(time_predicate).transpose()?,
-    };
-    for filter in topics {
-        topic::check_filter(filter)?;
-        if !is_covered(routes, filter, stream) {
-            routes.push(new_route(filter, stream, decoding.clone(), routes, memory));
-        } else if routes.iter().any(|route| {
-            route.stream == *stream && topic::covers(&route.filter, filter) && route.decoding != decoding
-        }) {
-            return Err(invalid!(
-                "an earlier source of \"{stream}\" takes all of {filter}: put the narrower one first"
-            ));
-        }
     }
     Ok(())
 }
@@ -218,12 +218,12 @@ fn is_covered(routes: &[Arc<Route>], filter: &str, stream: &str) -> bool {
 fn new_route(
     filter: &str,
     stream: &str,
-    decoding: Decoding,
+    reading: Reading,
     earlier: &[Arc<Route>],
     memory: &Memory,
 ) -> Arc<Route> {
     let rivals =
         earlier.iter().filter(|route| route.stream == stream && topic::overlap(&route.filter, filter));
     let yields_to = rivals.map(|route| route.filter.clone()).collect();
-    Arc::new(Route::new(filter, stream, decoding, yields_to, memory.filters_of(stream)))
+    Arc::new(Route::new(filter, stream, reading, yields_to, memory.filters_of(stream)))
 }

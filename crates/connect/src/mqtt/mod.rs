@@ -6,9 +6,11 @@
 mod address;
 mod backlog;
 mod broker;
+mod brokers;
 mod config;
 mod connection;
 mod endpoint;
+mod inbox;
 mod memory;
 mod packets;
 mod publisher;
@@ -27,13 +29,14 @@ use url::Host;
 pub(crate) use self::address::Address;
 pub(crate) use self::broker::Broker;
 use self::broker::Wish;
+pub(crate) use self::brokers::Brokers;
 pub use self::config::{MqttBroker, MqttSink, MqttSource, MqttVersion};
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::publisher::Publisher;
 use crate::connectors::Context;
-use crate::error::{Error, Result, invalid};
-use crate::sink;
-use crate::status::{SinkStatus, SourceStatus};
+use crate::error::{Result, invalid};
+use crate::sink::Sink;
+use crate::status::SourceStatus;
 
 /// The name of the broker for stream IRIs that name none.
 pub(crate) const DEFAULT_BROKER: &str = "default";
@@ -42,6 +45,8 @@ pub(crate) const DEFAULT_BROKER: &str = "default";
 pub(crate) struct Mqtt {
     context: Context,
     brokers: BTreeMap<String, Arc<Broker>>,
+    /// The streams that other protocols feed.
+    fed: BTreeSet<String>,
     /// Held from reading the queries to acting on them, so that an older reading cannot undo a newer one.
     following: tokio::sync::Mutex<()>,
     /// What queries read that were started under a configuration which allowed more.
@@ -49,16 +54,14 @@ pub(crate) struct Mqtt {
 }
 
 impl Mqtt {
-    pub async fn new(context: &Context, configs: &BTreeMap<String, MqttBroker>) -> Result<Self> {
+    pub async fn new(context: &Context, declared: &Brokers, fed: BTreeSet<String>) -> Result<Self> {
         let mut brokers = BTreeMap::new();
-        for (name, config) in configs {
-            let broker = Broker::new(&context.live, name, config).await.map_err(|error| match error {
-                Error::Engine(bifrons::Error::Store(_)) => error,
-                _ => invalid!("the MQTT broker \"{name}\": {error}"),
-            })?;
-            brokers.insert(name.clone(), Arc::new(broker));
+        for (name, config, sources) in declared.all() {
+            let broker = Broker::new(&context.live, name, config, sources).await;
+            brokers
+                .insert(name.clone(), Arc::new(broker.map_err(|error| error.within("MQTT broker", name))?));
         }
-        Ok(Self { context: context.clone(), brokers, following: ().into(), refused: Mutex::default() })
+        Ok(Self { context: context.clone(), brokers, fed, following: ().into(), refused: Mutex::default() })
     }
 
     pub fn has_brokers(&self) -> bool {
@@ -87,7 +90,8 @@ impl Mqtt {
             return Ok(None);
         }
         if !iri.starts_with("mqtt://") && !iri.starts_with("mqtts://") {
-            let is_declared = self.brokers.values().any(|broker| broker.feeds(stream));
+            let is_declared =
+                self.fed.contains(stream) || self.brokers.values().any(|broker| broker.feeds(stream));
             let (broker, topic) =
                 (self.brokers.get(DEFAULT_BROKER).filter(|_| !is_declared), plain_topic(iri));
             // The stream may well be fed over HTTP, so a topic that cannot be had is no error.
@@ -163,19 +167,18 @@ impl Mqtt {
         self.brokers.values().flat_map(|broker| broker.sources()).chain(self.refused.lock().clone()).collect()
     }
 
-    pub fn start_sinks(&self) -> Vec<Arc<Mutex<SinkStatus>>> {
-        let mut statuses = Vec::new();
-        for (name, broker) in &self.brokers {
-            for (index, MqttSink { query, topic }) in broker.sinks.iter().cloned().enumerate() {
+    /// The sinks that the brokers' own tables declare.
+    pub fn sinks(&self) -> impl Iterator<Item = Sink> {
+        self.brokers.iter().flat_map(|(name, broker)| {
+            broker.sinks.iter().enumerate().map(move |(index, MqttSink { query, topic })| {
                 let client_id = format!("{}-sink{index}", broker.client_id);
-                let publisher =
-                    Publisher::new(broker.endpoint.clone(), client_id, std::slice::from_ref(&topic), None);
-                let cursor = format!("mqtt/{name}/{topic}");
-                let status = SinkStatus { broker: name.clone(), topic, query, ..SinkStatus::default() };
-                statuses.push(sink::start(&self.context, cursor, status, publisher));
-            }
-        }
-        statuses
+                let mut sink =
+                    Sink::publishing(broker.endpoint.clone(), client_id, (name.clone(), topic.clone()));
+                sink.cursor = format!("mqtt/{name}/{topic}");
+                (sink.status.name, sink.status.query) = (format!("{name}/{topic}"), query.clone());
+                sink
+            })
+        })
     }
 }
 

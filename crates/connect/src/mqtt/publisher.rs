@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::connection::Connection;
@@ -38,6 +39,13 @@ impl Publisher {
         let topics = topics.iter().map(|topic| topic.as_str().into()).collect();
         let (waiting, in_flight) = Default::default();
         Self { endpoint, client_id, topics, stored_by, connection: None, waiting, in_flight }
+    }
+
+    /// Queues a message for the next flush.
+    pub fn queue(&mut self, payload: Bytes) {
+        let publication =
+            |topic: &Arc<str>| Publication { topic: Arc::clone(topic), payload: payload.clone() };
+        self.waiting.extend(self.topics.iter().map(publication));
     }
 
     async fn publish_all(&mut self) -> io::Result<()> {
@@ -93,15 +101,8 @@ fn take_answers(connection: &mut Connection, in_flight: &mut VecDeque<(u16, Publ
     Ok(())
 }
 
+#[async_trait]
 impl Destination for Publisher {
-    fn push(&mut self, messages: Vec<Bytes>) {
-        for payload in messages {
-            let publication =
-                |topic: &Arc<str>| Publication { topic: Arc::clone(topic), payload: payload.clone() };
-            self.waiting.extend(self.topics.iter().map(publication));
-        }
-    }
-
     async fn flush(&mut self) -> Result<()> {
         self.publish_all().await.map_err(|error| self.disconnect(&error))
     }

@@ -4,14 +4,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::inbox::{Inbox, Letter};
 use super::topic;
-use crate::inbox::{Decoding, Inbox, Letter};
+use crate::source::Reading;
 use crate::status::SourceStatus;
 
 pub(super) struct Route {
     pub filter: String,
     pub stream: String,
-    pub decoding: Decoding,
+    pub reading: Reading,
     /// Earlier filters of the same stream. A message that one of them matches is stored through that one.
     yields_to: Vec<String>,
     /// The filters that had fed the stream when this route was made.
@@ -28,14 +29,14 @@ impl Route {
     pub fn new(
         filter: &str,
         stream: &str,
-        decoding: Decoding,
+        reading: Reading,
         yields_to: Vec<String>,
         predecessors: Vec<String>,
     ) -> Self {
         Self {
             filter: filter.to_owned(),
             stream: stream.to_owned(),
-            decoding,
+            reading,
             yields_to,
             was_confirmed: predecessors.iter().any(|earlier| earlier == filter).into(),
             predecessors,
@@ -69,7 +70,7 @@ impl Route {
     pub fn deliver(&self, letter: Letter<'_>, inbox: &mut Inbox) {
         if !self.yields_to.iter().any(|filter| topic::covers(filter, letter.topic)) {
             self.messages.fetch_add(1, Relaxed);
-            match inbox.add(&self.stream, &self.decoding, letter) {
+            match inbox.add(&self.stream, &self.reading, letter) {
                 Some(events) => self.events.fetch_add(events, Relaxed),
                 None => self.rejects.fetch_add(1, Relaxed),
             };

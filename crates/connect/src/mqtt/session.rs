@@ -18,15 +18,14 @@ use super::backlog::Gauge;
 use super::broker::Broker;
 use super::connection::Connection;
 use super::endpoint::Endpoint;
+use super::inbox::Inbox;
 use super::packets::{Incoming, Outgoing, unexpected};
 use super::subscriptions::{Plan, Subscriptions};
 use crate::backoff::Backoff;
 use crate::connectors::Context;
 use crate::error::Error;
-use crate::inbox::Inbox;
+use crate::source::BATCH_BYTES;
 
-/// A batch of this size does not wait for the sync before it.
-const BATCH_BYTES: usize = 4 << 20;
 const SLOW_SYNC: Duration = Duration::from_millis(200);
 const PROBE_PERIOD: Duration = Duration::from_millis(20);
 

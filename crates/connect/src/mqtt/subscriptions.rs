@@ -8,11 +8,11 @@ use std::io;
 use std::sync::Arc;
 
 use super::connection::Connection;
+use super::inbox::{Inbox, Letter};
 use super::memory::Memory;
 use super::packets::{Message, Outgoing};
 use super::route::Route;
 use super::topic;
-use crate::inbox::{Inbox, Letter};
 
 /// The filters of one session, no two of which overlap.
 #[derive(Default)]

@@ -1,34 +1,22 @@
-//! Appends event lines to the streams of a Bifrons server. Each request has an `Idempotency-Key`, so one that is sent
-//! again after a lost reply is stored once.
+//! Appends events to the streams of a Bifrons server, which stores a request that is sent again only once.
 
-use std::collections::VecDeque;
-use std::time::Duration;
-
+use async_trait::async_trait;
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, StatusCode};
 use url::Url;
 
-use super::names;
+use super::{Audience, Event, names};
 use crate::config::Secret;
 use crate::destination::Destination;
-use crate::error::{Error, Result, invalid};
+use crate::error::{Result, invalid};
+use crate::http::{Poster, Request};
+use crate::security::Certificates;
 
 const STREAMS_PATH: &str = "/api/streams";
-const REPLY_WAIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Http {
-    client: Client,
+    poster: Poster,
     streams: Vec<Url>,
-    token: Option<Secret>,
-    waiting: VecDeque<Request>,
-}
-
-struct Request {
-    stream: usize,
-    key: u128,
-    body: Bytes,
 }
 
 impl Http {
@@ -48,60 +36,26 @@ impl Http {
             url
         };
         let in_url = percent_decode_str(in_url.trim_matches('/')).decode_utf8_lossy();
-        // A provider that is installed already will do as well.
-        #[allow(deprecated, reason = "the alternative to ring needs more than a C compiler to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        // Only the host that was named is contacted, and plain HTTP works on a machine without certificates.
-        let client =
-            Client::builder().timeout(REPLY_WAIT).no_proxy().redirect(reqwest::redirect::Policy::none());
-        let client = if server.scheme() == "http" { client.tls_certs_only([]) } else { client };
         Ok(Self {
-            client: client.build().map_err(|error| invalid!("cannot set up HTTP: {}", root_cause(&error)))?,
+            poster: Poster::new(&server, token, Vec::new(), &Certificates::default())?,
             streams: names(&in_url, streams).into_iter().map(address).collect(),
-            token,
-            waiting: VecDeque::new(),
         })
     }
+}
 
-    async fn post(&self, request: &Request) -> Result<()> {
-        let url = &self.streams[request.stream];
-        let mut post = self.client.post(url.clone()).header(CONTENT_TYPE, "application/n-quads");
-        if let Some(token) = &self.token {
-            post = post.bearer_auth(token.reveal());
-        }
-        let post = post.header("Idempotency-Key", format!("{:032x}", request.key)).body(request.body.clone());
-        let unreachable = |error| Error::Unreachable(format!("cannot reach {url}: {}", root_cause(&error)));
-        let reply = post.send().await.map_err(unreachable)?;
-        let (status, body) = (reply.status(), reply.bytes().await.map_err(unreachable)?);
-        if status.is_success() {
-            return Ok(());
-        }
-        let reply: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        let reason = reply["error"].as_str().map(|reason| format!(": {reason}")).unwrap_or_default();
-        let is_passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        Err(if is_passing { Error::Unreachable } else { Error::Invalid }(format!(
-            "{url} answered {status}{reason}"
-        )))
+impl Audience for Http {
+    fn push(&mut self, events: Vec<Event>, media_type: &'static str) {
+        let body = Bytes::from(events.iter().map(|event| &event.text[..]).collect::<Vec<_>>().join(&b'\n'));
+        self.poster.waiting.extend(self.streams.iter().map(|url| {
+            let key = format!("{:032x}", fastrand::u128(..));
+            Request { url: url.clone(), media_type, key, body: body.clone() }
+        }));
     }
 }
 
+#[async_trait]
 impl Destination for Http {
-    fn push(&mut self, messages: Vec<Bytes>) {
-        let body = Bytes::from(messages.join(&b'\n'));
-        let request = |stream| Request { stream, key: fastrand::u128(..), body: body.clone() };
-        self.waiting.extend((0..self.streams.len()).map(request));
-    }
-
     async fn flush(&mut self) -> Result<()> {
-        while let Some(request) = self.waiting.front() {
-            self.post(request).await?;
-            self.waiting.pop_front();
-        }
-        Ok(())
+        self.poster.flush().await
     }
-}
-
-fn root_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
 }

@@ -7,17 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bifrons::live::Clock;
-use bytes::Bytes;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::recording::{Chunk, Line, Recording, Times};
-use crate::backoff::Backoff;
-use crate::destination::Destination;
-use crate::error::{Error, Result, invalid};
+use super::{Audience, Event};
+use crate::error::{Result, invalid};
 
-/// How long a destination may be down in the middle of a replay.
-const PATIENCE: Duration = Duration::from_secs(30);
 /// How long a replay that is stopped waits for what it has sent to be acknowledged.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 /// Later than anyone waits, and early enough for any clock to count to.
@@ -73,7 +69,7 @@ impl Playback {
                 Err(invalid!("the speed must be above 0"))
             }
             Pace::Speed(_) if recording.times().is_none() => {
-                Err(invalid!("no line has a timestamp to set the pace by: give a rate"))
+                Err(invalid!("no event has a time to set the pace by: give a rate"))
             }
             _ => Ok(()),
         }
@@ -101,35 +97,36 @@ pub struct Progress {
     pub sent: AtomicU64,
 }
 
-pub(super) struct Player<'a, D> {
-    pub destination: D,
+pub(super) struct Player<'a> {
+    pub audience: Box<dyn Audience>,
     pub progress: &'a Progress,
     pub stop: &'a CancellationToken,
     pub clock: Clock,
 }
 
-/// What turns a line into a message and the time to send it.
+/// What gives a line the time to send it.
 struct Schedule {
     playback: Playback,
     times: Option<Times>,
     start: Instant,
-    shift_ms: i64,
+    media_type: &'static str,
 }
 
-impl<D: Destination> Player<'_, D> {
+impl Player<'_> {
     /// Returns at the end, or soon after `stop` is cancelled.
     pub async fn play(mut self, recording: Recording, playback: Playback) -> Result<()> {
         let (times, stop) = (recording.times(), self.stop);
         let shift_ms = times
             .filter(|_| playback.shifts_to_now)
             .map_or(0, |times| self.clock.now_ms() - times.earliest_ms);
-        let schedule = Schedule { playback, times, start: Instant::now(), shift_ms };
-        let mut chunks = recording.read(playback.loops);
+        let schedule =
+            Schedule { playback, times, start: Instant::now(), media_type: recording.media_type() };
+        let mut chunks = recording.read(playback.loops, shift_ms);
         let play = async {
             while let Some(Some(chunk)) = stop.run_until_cancelled(chunks.recv()).await {
                 self.play_chunk(&schedule, chunk?).await?;
             }
-            self.destination.close().await;
+            self.audience.close().await;
             Ok(())
         };
         tokio::select! {
@@ -147,74 +144,44 @@ impl<D: Destination> Player<'_, D> {
             let due =
                 lines.iter().zip(index..).take_while(|(line, index)| schedule.due(line, *index, pass) <= now);
             let now_ms = self.clock.now_ms();
-            let messages: Vec<_> =
-                due.map(|(line, _)| schedule.message(line, pass, now_ms)).collect::<Result<_>>()?;
+            let stamp_ms = Some(now_ms).filter(|_| schedule.playback.adds_timestamps);
+            let messages: Vec<_> = due.map(|(line, _)| line.event(stamp_ms)).collect();
             if messages.is_empty() {
                 tokio::select! {
                     () = tokio::time::sleep_until(schedule.due(first, index, pass)) => {}
                     () = self.stop.cancelled() => {}
                     // The next send connects again.
-                    _ = self.destination.idle() => {}
+                    _ = self.audience.idle() => {}
                 }
             } else {
                 lines = &lines[messages.len()..];
-                self.send(messages).await?;
+                self.send(messages, schedule.media_type).await?;
             }
         }
         Ok(())
     }
 
-    async fn send(&mut self, messages: Vec<Bytes>) -> Result<()> {
-        let (count, began, mut backoff) = (messages.len() as u64, Instant::now(), Backoff::default());
+    async fn send(&mut self, events: Vec<Event>, media_type: &'static str) -> Result<()> {
+        let count = events.len() as u64;
         self.progress.read.fetch_add(count, Relaxed);
-        self.destination.push(messages);
-        loop {
-            match self.destination.flush().await {
-                Ok(()) => break,
-                Err(Error::Unreachable(_)) if self.stop.is_cancelled() => return Ok(()),
-                // What has never worked is likely a mistake, and is better reported at once.
-                Err(Error::Unreachable(_))
-                    if self.progress.sent.load(Relaxed) > 0 && began.elapsed() < PATIENCE =>
-                {
-                    self.stop.run_until_cancelled(backoff.wait()).await;
-                }
-                Err(error) => return Err(error),
-            }
+        self.audience.push(events, media_type);
+        if self.audience.flush_patiently(self.progress.sent.load(Relaxed) > 0, self.stop).await? {
+            self.progress.sent.fetch_add(count, Relaxed);
         }
-        self.progress.sent.fetch_add(count, Relaxed);
         Ok(())
     }
 }
 
 impl Schedule {
-    fn advance_ms(&self, pass: i64) -> i64 {
-        self.times.map_or(0, |times| times.period_ms().saturating_mul(pass))
-    }
-
     /// When the event of this number, counted from 0 over all passes, is to be sent.
     fn due(&self, line: &Line, index: u64, pass: i64) -> Instant {
         let offset_secs = match (self.playback.pace, line.time_ms.zip(self.times)) {
             (Pace::Rate(0.0), _) | (Pace::Speed(_), None) => 0.0,
             (Pace::Rate(rate), _) => index as f64 / rate,
             (Pace::Speed(speed), Some((time_ms, times))) => {
-                (time_ms - times.earliest_ms).saturating_add(self.advance_ms(pass)) as f64 / 1000.0 / speed
+                (time_ms - times.earliest_ms).saturating_add(times.advance_ms(pass)) as f64 / 1000.0 / speed
             }
         };
         self.start + Duration::from_secs_f64(offset_secs.clamp(0.0, NEVER.as_secs_f64()))
-    }
-
-    /// The line as it is, unless its time changes.
-    fn message(&self, line: &Line, pass: i64, now_ms: i64) -> Result<Bytes> {
-        let time_ms = match (line.time_ms, self.shift_ms.saturating_add(self.advance_ms(pass))) {
-            (None, _) if self.playback.adds_timestamps => now_ms,
-            (None, _) | (_, 0) => return Ok(line.text.clone()),
-            (Some(time_ms), moved_ms) => time_ms.saturating_add(moved_ms),
-        };
-        if !bifrons::time::RANGE_MS.contains(&time_ms) {
-            return Err(invalid!("the replay has advanced its times beyond the year 9999"));
-        }
-        let message =
-            [itoa::Buffer::new().format(time_ms).as_bytes(), b" ", &line.text[line.statement_at..]].concat();
-        Ok(message.into())
     }
 }

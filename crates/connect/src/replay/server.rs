@@ -10,20 +10,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use async_trait::async_trait;
 use bifrons::arrow::array::RecordBatch;
 use bifrons::input::{InputFormat, QuadBuilder, ReadOptions, Timing};
 use bifrons::live::{Append, Live};
-use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use url::Host;
 
 use super::player::Player;
-use super::{Pace, Playback, Progress, Recording, names};
+use super::{Audience, Event, Layout, Pace, Playback, Progress, Recording, names};
 use crate::connectors::Connectors;
 use crate::destination::Destination;
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result, internal, invalid};
 use crate::mqtt::{Broker, Publisher, plain_topic};
 
 /// The body of `POST /api/replay/start`.
@@ -114,7 +114,7 @@ impl Replayer {
         let (folder, stop) = (self.folder.clone(), context.closing.child_token());
         let (file, stopping) = (request.input_file, stop.clone());
         let check = tokio::task::spawn_blocking(move || open_within(folder.as_deref(), &file, &stopping));
-        let recording = check.await.map_err(|error| bifrons::Error::Internal(error.to_string()))??;
+        let recording = check.await.map_err(internal)??;
         playback.check(&recording)?;
         if let Some(publisher) = &mut publisher {
             publisher.flush().await?;
@@ -132,7 +132,8 @@ impl Replayer {
         *latest = Some(Arc::clone(&run));
         let (clock, ending) = (context.live.clock().clone(), run.ended.clone().drop_guard());
         context.spawn(async move {
-            let player = Player { destination, progress: &run.progress, stop: &run.stop, clock };
+            let player =
+                Player { audience: Box::new(destination), progress: &run.progress, stop: &run.stop, clock };
             if let Err(error) = player.play(recording, playback).await {
                 tracing::warn!("the replay has ended early: {error}");
                 *run.error.lock() = Some(error.to_string());
@@ -233,7 +234,10 @@ fn open_within(folder: Option<&Path>, path: &Path, stop: &CancellationToken) -> 
     let found = candidates.into_iter().flatten().find(|path| path.starts_with(&folder) && path.is_file());
     let found =
         found.ok_or_else(|| invalid!("there is no file {} within the replay folder", path.display()))?;
-    Recording::check(&path.display().to_string(), File::open(found), stop)
+    if InputFormat::of_stream_path(path).is_ok_and(InputFormat::is_table) {
+        return Err(invalid!("the server replays event lines: send a table with `bifrons replay`"));
+    }
+    Recording::check(&path.display().to_string(), File::open(found), Layout::default(), stop)
 }
 
 /// The server's own store, and then perhaps a broker.
@@ -242,7 +246,7 @@ struct Store {
     topics: Vec<String>,
     mqtt: Option<(Arc<Broker>, Publisher)>,
     /// What is not yet stored.
-    waiting: Vec<Bytes>,
+    waiting: Vec<Event>,
     run: Arc<Run>,
 }
 
@@ -270,7 +274,8 @@ impl Store {
         let options =
             ReadOptions { timing: Timing::Clock(self.live.clock().now_ms()), ..ReadOptions::default() };
         let mut events = QuadBuilder::new();
-        events.add(&self.waiting.join(&b'\n'), InputFormat::EventLines, &options)?;
+        let lines: Vec<_> = self.waiting.iter().map(|event| &event.text[..]).collect();
+        events.add(&lines.join(&b'\n'), InputFormat::EventLines, &options)?;
         let (batch, mut appends) = (events.finish(), Vec::new());
         for stream in self.streams() {
             appends.push(self.live.submit(append(stream, vec![batch.clone()])).await?);
@@ -282,11 +287,14 @@ impl Store {
     }
 }
 
-impl Destination for Store {
-    fn push(&mut self, messages: Vec<Bytes>) {
-        self.waiting.extend(messages);
+impl Audience for Store {
+    fn push(&mut self, events: Vec<Event>, _: &'static str) {
+        self.waiting.extend(events);
     }
+}
 
+#[async_trait]
+impl Destination for Store {
     async fn flush(&mut self) -> Result<()> {
         let run = Arc::clone(&self.run);
         if !self.waiting.is_empty() {
@@ -294,7 +302,7 @@ impl Destination for Store {
             let stored = std::mem::take(&mut self.waiting);
             run.stored.fetch_add(stored.len() as u64, Relaxed);
             if let Some((_, publisher)) = &mut self.mqtt {
-                publisher.push(stored);
+                stored.into_iter().for_each(|event| publisher.queue(event.text));
             }
         }
         if let Some((_, publisher)) = &mut self.mqtt {

@@ -1,150 +1,108 @@
-//! Sends the results of one query to one [`Destination`]. It knows no protocol.
-//!
-//! The log is the queue: while the destination is down, the sink holds one batch and its cursor stays put, which
-//! keeps the later results from retention. The cursor is saved after the batch is acknowledged.
+//! Sinks. The [driver] follows a query's results, [`changes`] turns each into deleted and added rows, and an
+//! [`Outlet`] makes messages of those. This module chooses the outlet for a declaration.
 
 mod changes;
+pub(crate) mod driver;
+mod file;
+mod kafka;
+mod mqtt;
+mod sidekiq;
+mod webhook;
 
-use std::sync::Arc;
+use std::path::PathBuf;
 
-use bifrons::live::{QueryResult, Subscription};
-use parking_lot::Mutex;
+use bifrons::live::Live;
+use bifrons::output::{OutputFormat, WINDOW_END};
 
-use self::changes::Changes;
-use crate::backoff::Backoff;
-use crate::connectors::Context;
+pub(crate) use self::changes::{Changes, Differ, Heading, column};
+use self::file::Appender;
 use crate::destination::Destination;
-use crate::error::{Error, Result};
+use crate::error::{Result, invalid};
+use crate::mqtt::Brokers;
+use crate::options::{Options, scheme};
 use crate::status::SinkStatus;
 
-/// A batch takes no further result once it has this many messages.
-const BATCH_MESSAGES: usize = 4096;
+/// A destination that makes messages of rows.
+pub(crate) trait Outlet: Destination {
+    /// Queues the messages for the next flush.
+    fn take(&mut self, changes: &Changes) -> Result<()>;
 
-/// Starts a sink for `status.query`, which need not be registered yet, and gives its status.
-pub(crate) fn start(
-    context: &Context,
-    cursor: String,
-    status: SinkStatus,
-    destination: impl Destination + 'static,
-) -> Arc<Mutex<SinkStatus>> {
-    let (query, status) = (status.query.clone(), Arc::new(Mutex::new(status)));
-    let backoff = Backoff::default();
-    let sink =
-        Sink { context: context.clone(), query, cursor, destination, status: Arc::clone(&status), backoff };
-    context.spawn(sink.run());
-    status
+    /// A flush waits for no further result once it has this many rows. A crash repeats about as many.
+    fn batch_rows(&self) -> usize {
+        16_384
+    }
 }
 
-struct Sink<D> {
-    context: Context,
-    query: String,
-    cursor: String,
-    destination: D,
-    status: Arc<Mutex<SinkStatus>>,
-    backoff: Backoff,
+/// What a sink makes of a result that revises an earlier one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Revisions {
+    /// It deletes the rows that are gone, and adds the new ones.
+    Retract,
+    /// The same, but a row that a new one overwrites is not deleted. That takes the same id and these columns.
+    Upsert(Vec<String>),
+    /// It adds only the rows of groups that the instant has never had.
+    Ignore,
 }
 
-impl<D: Destination> Sink<D> {
-    async fn run(mut self) {
-        let mut queries = self.context.live.watch_queries();
-        while !self.context.closing.is_cancelled() {
-            queries.mark_unchanged();
-            match self.follow().await {
-                Ok(()) | Err(Error::Engine(bifrons::Error::NotFound(_))) => {
-                    let waiting = format!("waiting for the query \"{}\" to be registered", self.query);
-                    self.status.lock().error = Some(waiting);
-                    self.context.closing.run_until_cancelled(queries.changed()).await;
-                }
-                Err(error) => self.fail(&error).await,
+/// A sink that has been checked, and has contacted nothing yet.
+pub(crate) struct Sink {
+    /// The name of its cursor, among those of its query.
+    pub cursor: String,
+    pub status: SinkStatus,
+    pub revisions: Revisions,
+    pub outlet: Box<dyn Outlet>,
+    /// What it writes, if that is a file.
+    pub file: Option<(PathBuf, OutputFormat)>,
+}
+
+impl Sink {
+    /// `place` is the status's broker and topic.
+    fn new(outlet: impl Outlet + 'static, revisions: Revisions, (broker, topic): (String, String)) -> Self {
+        let status = SinkStatus { broker, topic, ..SinkStatus::default() };
+        Self { cursor: String::new(), status, revisions, outlet: Box::new(outlet), file: None }
+    }
+
+    pub fn declare(name: &str, mut options: Options, brokers: &Brokers) -> Result<Self> {
+        let (query, target) = (options.required("query")?, options.required("target")?);
+        let wants_revisions = options.flag("revisions")?;
+        let mut sink = match scheme(&target).as_deref() {
+            Some("kafka" | "kafkas") => kafka::declare(&target, &mut options)?,
+            Some("mqtt" | "mqtts") => mqtt::declare(&target, &mut options, brokers)?,
+            Some("http" | "https") => webhook::declare(&target, &mut options)?,
+            Some("redis" | "rediss") if wants_revisions == Some(true) => {
+                return Err(invalid!("a job cannot be taken back, so it gets no revisions"));
             }
-        }
-        self.destination.close().await;
-    }
-
-    /// Follows one registration of the query, until it is removed or the connectors close.
-    async fn follow(&mut self) -> Result<()> {
-        let live = self.context.live.clone();
-        let registered_at_ms = live.query(&self.query)?.registered_at_ms;
-        let changes = Changes::new(&self.query, registered_at_ms);
-        let seq = live.cursor(&self.query, &self.cursor)?.unwrap_or(0);
-        self.save(seq).await?;
-        let mut results = live.subscribe(&self.query, seq)?;
-        while self.flush().await {
-            let first = tokio::select! {
-                biased;
-                () = self.context.closing.cancelled() => break,
-                result = results.next() => result,
-                error = self.destination.idle() => {
-                    self.fail(&error).await;
-                    continue;
-                }
-            };
-            let Some(first) = first.transpose()? else { break };
-            let (messages, seq) = gather(&changes, first, &mut results).await?;
-            let count = messages.len() as u64;
-            self.destination.push(messages);
-            // A query that was registered anew meanwhile counts its results from 1 again.
-            if !self.flush().await || live.query(&self.query)?.registered_at_ms != registered_at_ms {
-                break;
+            Some("redis" | "rediss") => sidekiq::declare(name, &target, &mut options)?,
+            None | Some("file") => Appender::declare(&target, &mut options)?,
+            Some(_) => {
+                return Err(invalid!(
+                    "a target is a path, or begins with kafka://, mqtt://, http:// or redis://, with an s for TLS"
+                ));
             }
-            self.status.lock().messages += count;
-            self.save(seq).await?;
-        }
-        Ok(())
+        };
+        options.finish()?;
+        sink.revisions = match (wants_revisions, sink.revisions) {
+            (Some(false), _) => Revisions::Ignore,
+            (Some(true), Revisions::Ignore) => Revisions::Retract,
+            (_, usual) => usual,
+        };
+        (sink.cursor, sink.status.name, sink.status.query) = (format!("sink/{name}"), name.to_owned(), query);
+        Ok(sink)
     }
 
-    async fn save(&mut self, seq: u64) -> Result<()> {
-        self.context.live.save_cursor(&self.query, &self.cursor, Some(seq)).await?;
-        self.status.lock().seq = seq;
-        Ok(())
-    }
-
-    /// Delivers what is queued, however long that takes. Gives up only when the connectors close.
-    async fn flush(&mut self) -> bool {
-        while let Err(error) = self.destination.flush().await {
-            self.fail(&error).await;
-            if self.context.closing.is_cancelled() {
-                return false;
-            }
+    /// Refuses what only a backtest can write, and a key that the query is known to lack.
+    pub fn check_live(&self, live: &Live) -> Result<()> {
+        if let Some((_, format)) = self.file.as_ref().filter(|(_, format)| !file::FORMATS.contains(format)) {
+            return Err(invalid!("live results are appended to a file as jsonl or csv, and not as {format}"));
         }
-        let mut status = self.status.lock();
-        if !status.is_connected {
-            tracing::info!("sending the results of \"{}\" to {}", self.query, status.topic);
-        }
-        (status.is_connected, status.error) = (true, None);
-        true
-    }
-
-    async fn fail(&mut self, error: &Error) {
+        let schema = live.query(&self.status.query).map(|query| query.schema);
+        if let (Revisions::Upsert(key), Ok(schema)) = (&self.revisions, schema)
+            && !schema.fields().is_empty()
         {
-            let (mut status, text) = (self.status.lock(), Some(error.to_string()));
-            if status.error != text {
-                tracing::warn!(
-                    "the results of \"{}\" wait to be sent to {}: {error}",
-                    self.query,
-                    status.topic
-                );
-            }
-            (status.is_connected, status.error) = (false, text);
+            key.iter()
+                .filter(|name| *name != WINDOW_END)
+                .try_for_each(|name| column(&schema, name).map(drop))?;
         }
-        self.context.closing.run_until_cancelled(self.backoff.wait()).await;
-    }
-}
-
-/// The messages of `first` and of the results that are stored after it, and the last `seq` among those.
-async fn gather(
-    changes: &Changes,
-    first: QueryResult,
-    results: &mut Subscription,
-) -> Result<(Vec<bytes::Bytes>, u64)> {
-    let (mut messages, mut result) = (Vec::new(), first);
-    loop {
-        let replaced = if result.revision > 0 { results.replaced(&result).await? } else { None };
-        changes.write(&result, replaced.as_ref(), &mut messages)?;
-        let next = if messages.len() < BATCH_MESSAGES { results.next_stored().await } else { None };
-        match next {
-            Some(next) => result = next?,
-            None => return Ok((messages, result.seq)),
-        }
+        Ok(())
     }
 }

@@ -1,0 +1,182 @@
+//! Sends the results of one query to one [`Outlet`](super::Outlet). It knows no protocol.
+//!
+//! The log is the queue: while the destination is down, the sink holds one batch and its cursor stays put, which
+//! keeps the later results from retention. The cursor follows what has been acknowledged, and no message waits for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bifrons::live::{QueryResult, Subscription};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{Differ, Heading, Sink};
+use crate::backoff::Backoff;
+use crate::connectors::Context;
+use crate::error::{Error, Result};
+use crate::status::SinkStatus;
+
+/// The least time between two saves of a cursor, each of which takes a sync that events would have to wait for.
+const SAVE_PAUSE: Duration = Duration::from_millis(100);
+
+/// Starts a sink, whose query need not be registered yet, and gives its status.
+pub(crate) fn start(context: &Context, sink: Sink) -> Arc<Mutex<SinkStatus>> {
+    let status = Arc::new(Mutex::new(sink.status.clone()));
+    let driver =
+        Driver { context: context.clone(), sink, status: Arc::clone(&status), backoff: Backoff::default() };
+    context.spawn(driver.run());
+    status
+}
+
+struct Driver {
+    context: Context,
+    sink: Sink,
+    status: Arc<Mutex<SinkStatus>>,
+    backoff: Backoff,
+}
+
+impl Driver {
+    async fn run(mut self) {
+        let mut queries = self.context.live.watch_queries();
+        while !self.context.closing.is_cancelled() {
+            queries.mark_unchanged();
+            match self.follow().await {
+                Ok(()) | Err(Error::Engine(bifrons::Error::NotFound(_))) => {
+                    let waiting =
+                        format!("waiting for the query \"{}\" to be registered", self.sink.status.query);
+                    self.status.lock().error = Some(waiting);
+                    self.context.closing.run_until_cancelled(queries.changed()).await;
+                }
+                Err(error) => self.fail(&error).await,
+            }
+        }
+        self.sink.outlet.close().await;
+    }
+
+    /// Follows one registration of the query, until it is removed or the connectors close.
+    async fn follow(&mut self) -> Result<()> {
+        let (live, status) = (self.context.live.clone(), Arc::clone(&self.status));
+        let (id, cursor) = (self.sink.status.query.clone(), self.sink.cursor.clone());
+        let registered_at_ms = live.query(&id)?.registered_at_ms;
+        let seq = live.cursor(&id, &cursor)?.unwrap_or(0);
+        let save = async |seq| -> Result<()> {
+            // A query that was registered anew meanwhile counts its results from 1 again.
+            if live.query(&id)?.registered_at_ms == registered_at_ms {
+                live.save_cursor(&id, &cursor, Some(seq)).await?;
+                status.lock().seq = seq;
+            }
+            Ok(())
+        };
+        save(seq).await?;
+        let ((deliver, mut delivered), ended) = (watch::channel(seq), CancellationToken::new());
+        let send = async {
+            let _ending = ended.drop_guard_ref();
+            self.send(live.subscribe(&id, seq)?, deliver).await
+        };
+        let keep = async {
+            while delivered.changed().await.is_ok() {
+                let seq = *delivered.borrow_and_update();
+                // The next save makes up for one that fails, and a restart before that only repeats messages.
+                if let Err(error) = save(seq).await {
+                    tracing::debug!("cannot save the cursor {cursor}: {error}");
+                }
+                ended.run_until_cancelled(tokio::time::sleep(SAVE_PAUSE)).await;
+            }
+        };
+        tokio::join!(send, keep).0
+    }
+
+    async fn send(&mut self, mut results: Subscription, delivered: watch::Sender<u64>) -> Result<()> {
+        let mut differ = None;
+        while self.flush().await {
+            let first = tokio::select! {
+                biased;
+                () = self.context.closing.cancelled() => break,
+                result = results.next() => result,
+                error = self.sink.outlet.idle() => {
+                    self.fail(&error).await;
+                    continue;
+                }
+            };
+            let Some(first) = first.transpose()? else { break };
+            // The key of a query is known only once it has compiled, which a result proves.
+            let differ = match &mut differ {
+                Some(differ) => differ,
+                none => {
+                    let query = self.context.live.query(&self.sink.status.query)?;
+                    none.insert(Differ::of_query(&query, self.sink.revisions.clone()))
+                }
+            };
+            let (mut rows, mut seq) = (0, *delivered.borrow());
+            // What precedes a result that cannot be sent is still delivered, or each try would repeat it.
+            let gathered = self.gather(differ, first, &mut results, (&mut rows, &mut seq)).await;
+            if !self.flush().await {
+                break;
+            }
+            self.status.lock().messages += rows as u64;
+            delivered.send_replace(seq);
+            gathered?;
+        }
+        Ok(())
+    }
+
+    /// Gives the outlet `first` and the results that are stored after it, and notes how far it has come.
+    async fn gather(
+        &mut self,
+        differ: &Differ,
+        first: QueryResult,
+        results: &mut Subscription,
+        (rows, seq): (&mut usize, &mut u64),
+    ) -> Result<()> {
+        let mut next = Some(first);
+        while let Some(result) = next {
+            // A baseline's rows are not those of the query.
+            if !result.is_baseline {
+                let earlier = differ.earlier(&result, results).await?;
+                for changes in differ.changes(Heading::of(&result), &result.rows, &earlier)? {
+                    self.sink.outlet.take(&changes)?;
+                    *rows += changes.len();
+                }
+            }
+            *seq = result.seq;
+            next = if *rows < self.sink.outlet.batch_rows() {
+                results.next_stored().await.transpose()?
+            } else {
+                None
+            };
+        }
+        Ok(())
+    }
+
+    /// Delivers what is queued, however long that takes. Gives up only when the connectors close.
+    async fn flush(&mut self) -> bool {
+        while let Err(error) = self.sink.outlet.flush().await {
+            self.fail(&error).await;
+            if self.context.closing.is_cancelled() {
+                return false;
+            }
+        }
+        let mut status = self.status.lock();
+        if !status.is_connected {
+            tracing::info!("the sink \"{}\" sends the results of \"{}\"", status.name, status.query);
+        }
+        (status.is_connected, status.error) = (true, None);
+        true
+    }
+
+    async fn fail(&mut self, error: &Error) {
+        {
+            let (mut status, text) = (self.status.lock(), Some(error.to_string()));
+            if status.error != text {
+                tracing::warn!(
+                    "the results of \"{}\" wait for the sink \"{}\": {error}",
+                    status.query,
+                    status.name
+                );
+            }
+            (status.is_connected, status.error) = (false, text);
+        }
+        self.context.closing.run_until_cancelled(self.backoff.wait()).await;
+    }
+}
