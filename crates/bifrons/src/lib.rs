@@ -43,6 +43,7 @@ mod graphs;
 mod language;
 pub mod live;
 mod load;
+pub mod metrics;
 mod query;
 mod records;
 mod runtime;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bifrons_formats::input::{self, BadInput, Input, InputFormat, ReadError, ReadOptions, Summary, Timing};
 use bifrons_log::{Kind, Loader, StreamSpec};
+use bifrons_metrics::Writer;
 
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -43,6 +44,15 @@ impl<'a> Source<'a> {
         loaded: &mut Loaded,
         sink: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<Summary> {
+        let (input, format) = self.open(format_of, options)?;
+        Ok(loaded.count(input::read(input, format, &options.read, sink)?))
+    }
+
+    fn open(
+        self,
+        format_of: impl Fn(&Path) -> Result<InputFormat, ReadError>,
+        options: &LoadOptions,
+    ) -> Result<(Input<'a>, InputFormat)> {
         let (mut input, format) = match self.origin {
             Origin::Path(path, format) => (Input::open(&path)?, format.map_or_else(|| format_of(&path), Ok)?),
             Origin::Reader(input, format) => (input, format),
@@ -50,10 +60,7 @@ impl<'a> Source<'a> {
         if let Some(progress) = options.progress.clone() {
             input = input.with_progress(move |bytes| progress(bytes));
         }
-        let summary = input::read(input, format, &options.read, sink)?;
-        loaded.skipped += summary.skipped;
-        loaded.first_skipped = loaded.first_skipped.take().or(summary.first_skipped.clone());
-        Ok(summary)
+        Ok((input, format))
     }
 
     /// The receipt of a file that can be read twice.
@@ -99,6 +106,14 @@ pub struct Loaded {
     pub skipped: u64,
     /// The first of those.
     pub first_skipped: Option<Box<BadInput>>,
+}
+
+impl Loaded {
+    fn count(&mut self, summary: Summary) -> Summary {
+        self.skipped += summary.skipped;
+        self.first_skipped = self.first_skipped.take().or(summary.first_skipped.clone());
+        summary
+    }
 }
 
 impl Store {
@@ -165,13 +180,21 @@ struct Filling<'a> {
     format: Option<InputFormat>,
     options: LoadOptions,
     loader: Option<Loader>,
+    samples: Option<Writer>,
 }
 
 impl<'a> Filling<'a> {
     fn new(store: &'a Store, stream: &'a str, options: &LoadOptions) -> Result<Self> {
         check_name(stream)?;
         let Decoding { format, options: read } = store.decoding(stream, options.read.clone())?;
-        Ok(Self { store, stream, format, options: LoadOptions { read, ..options.clone() }, loader: None })
+        Ok(Self {
+            store,
+            stream,
+            format,
+            options: LoadOptions { read, ..options.clone() },
+            loader: None,
+            samples: None,
+        })
     }
 
     fn read(&mut self, source: Source<'_>, loaded: &mut Loaded) -> Result<Summary> {
@@ -181,7 +204,15 @@ impl<'a> Filling<'a> {
             (Ok(InputFormat::EventLines) | Err(_), Some(declared)) => Ok(declared),
             (told, _) => told,
         };
-        let summary = source.read(format_of, &options, loaded, |batch| self.push(batch))?;
+        let (input, format) = source.open(format_of, &options)?;
+        if format.is_metrics() {
+            let mut writer = self.samples.take().unwrap_or_else(|| Writer::new(&self.store.log, self.stream));
+            let loader = self.loader(bifrons_metrics::spec)?;
+            let summary = crate::metrics::load(input, format, &options.read, &mut writer, loader)?;
+            self.samples = Some(writer);
+            return Ok(loaded.count(summary));
+        }
+        let summary = loaded.count(input::read(input, format, &options.read, |batch| self.push(batch))?);
         if let Some(schema) = &summary.schema {
             self.push(RecordBatch::new_empty(Arc::clone(schema)))?;
             self.options.read.table.schema = Some(Arc::clone(schema));
@@ -190,15 +221,19 @@ impl<'a> Filling<'a> {
     }
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        let loader = match &mut self.loader {
+        Ok(self.loader(|| spec_of(batch.schema_ref()))?.push(batch)?)
+    }
+
+    fn loader(&mut self, spec: impl FnOnce() -> StreamSpec) -> Result<&mut Loader> {
+        let loader = match self.loader.take() {
             Some(loader) => loader,
             None => {
-                let spec = spec_of(batch.schema_ref());
+                let spec = spec();
                 self.kind(&spec)?.check(self.store.log.snapshot_unsynced().stream(self.stream))?;
-                self.loader.insert(self.store.log.loader(self.stream, spec))
+                self.store.log.loader(self.stream, spec)
             }
         };
-        Ok(loader.push(batch)?)
+        Ok(self.loader.insert(loader))
     }
 
     fn kind(&self, spec: &StreamSpec) -> Result<StreamKind> {
@@ -208,6 +243,7 @@ impl<'a> Filling<'a> {
             (_, Timing::Static { .. }) => Err(Error::Invalid(
                 "a static table is read from CSV, JSON or Parquet; load RDF as a graph".into(),
             )),
+            (Kind::Metrics, _) => Ok(StreamKind::Metrics),
             _ => Ok(StreamKind::Rdf),
         }
     }

@@ -30,7 +30,9 @@ pub struct Store {
 impl Store {
     /// Opens the store in `folder` as its one writer. A new or empty folder becomes a store.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self::over(Log::open(folder)?))
+        let options =
+            bifrons_log::Options { position_in_use: crate::live::position_in_use, ..Default::default() };
+        Ok(Self::over(Log::open_with(folder, options)?))
     }
 
     /// Opens the store in `folder` as it is now, for queries only. This works beside a writer.

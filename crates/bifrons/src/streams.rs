@@ -175,6 +175,11 @@ impl Store {
     pub fn newest(&self, name: &str, count: usize) -> Result<(RecordBatch, Shape)> {
         let streams = self.streams();
         let stream = streams.get(name).filter(|it| is_listed(it)).ok_or_else(|| not_found(name))?;
+        if stream.spec().kind == Kind::Metrics
+            && let Some(snapshot) = streams.snapshots().iter().find(|it| it.stream(name).is_some())
+        {
+            return Ok((crate::metrics::newest(snapshot, stream, count)?, Shape::Rows));
+        }
         let from_position = stream.next_position().saturating_sub(count as u64);
         let (shown, mut batches) = (columns(stream), Vec::new());
         for batch in stream.rows_from(from_position) {

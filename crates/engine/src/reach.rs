@@ -125,6 +125,7 @@ pub(crate) fn is_constant(plan: &LogicalPlan) -> bool {
 pub(crate) struct Mark {
     pub(crate) id: Option<u64>,
     pub(crate) position: u64,
+    settled_position: u64,
 }
 
 impl Mark {
@@ -133,12 +134,13 @@ impl Mark {
         Self {
             id: stream.map(|stream| stream.id()),
             position: stream.map_or(0, |stream| stream.next_position()),
+            settled_position: stream.map_or(0, |stream| stream.settled_position()),
         }
     }
 
-    /// Whether the stream at `self` has all events that it had at `earlier`.
+    /// Whether the stream at `self` has all events that it had at `earlier`, and can tell them from later ones.
     pub(crate) fn extends(self, earlier: Self) -> bool {
-        self.id == earlier.id && self.position >= earlier.position
+        self.id == earlier.id && (self.settled_position..=self.position).contains(&earlier.position)
     }
 }
 

@@ -134,9 +134,9 @@ impl Commit {
     }
 
     /// Has the commit refused unless [`Health::rollbacks`](crate::Health::rollbacks) is still this number. Read
-    /// it before taking the unsynced snapshot from which the commit is derived.
+    /// it before taking the unsynced snapshot from which the commit is derived. Of several, the least counts.
     pub fn built_on(mut self, rollbacks: u64) -> Self {
-        self.rollbacks = Some(rollbacks);
+        self.rollbacks = Some(self.rollbacks.map_or(rollbacks, |earlier| earlier.min(rollbacks)));
         self
     }
 

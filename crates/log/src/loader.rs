@@ -52,6 +52,7 @@ pub struct Loader {
     run: Run,
     encoders: VecDeque<JoinHandle<Result<Arc<Segment>>>>,
     segments: Vec<Arc<Segment>>,
+    commit: Commit,
     /// The first failure. It stays, so that a load with a gap cannot be committed.
     status: Result<()>,
 }
@@ -60,7 +61,7 @@ impl Loader {
     pub(crate) fn new(log: Log, stream: String, spec: StreamSpec) -> Self {
         let status = log.writer().and_then(|_| spec.validate(&stream));
         let first = log.snapshot_unsynced().stream(&stream).map_or(0, |stream| stream.next_position());
-        let (run, encoders, segments) = Default::default();
+        let (run, encoders, segments, commit) = Default::default();
         Self {
             log,
             stream,
@@ -69,6 +70,7 @@ impl Loader {
             run,
             encoders,
             segments,
+            commit,
             status,
         }
     }
@@ -80,6 +82,11 @@ impl Loader {
             self.status = self.add(&batch);
         }
         self.status.clone()
+    }
+
+    /// Does for the load what [`Commit::built_on`] does.
+    pub fn build_on(&mut self, rollbacks: u64) {
+        self.commit = std::mem::take(&mut self.commit).built_on(rollbacks);
     }
 
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -144,7 +151,7 @@ impl Loader {
         self.encode_all()?;
         let writer = self.log.writer()?;
         writer.store.files.sync_names(Area::Segments)?;
-        let mut commit = Commit::new().with(Operation::Load(Load {
+        let mut commit = std::mem::take(&mut self.commit).with(Operation::Load(Load {
             stream: self.stream.clone(),
             shape: self.shape.clone(),
             segments: self.segments.clone(),

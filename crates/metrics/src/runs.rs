@@ -69,7 +69,8 @@ impl Runs {
         })
     }
 
-    fn decode(parts: &[Part]) -> Result<Self> {
+    /// The same as [`Self::of`], past the cache.
+    pub fn decode(parts: &[Part]) -> Result<Self> {
         let mut samples = Vec::new();
         for part in parts {
             let keys = column::<Int64Type>(part, SERIES)?;

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use bifrons_log::{Commit, Kind, Loader, Log, Result, StreamView};
+use bifrons_log::{Commit, Kind, Loader, Log, Part, Result, Snapshot, StreamView};
 use hashbrown::HashMap;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
@@ -17,6 +17,7 @@ use crate::index::{Index, number};
 use crate::labels::Labels;
 use crate::metadata::{self, Metadata};
 use crate::replicas::{Election, Replica, replica};
+use crate::runs::Runs;
 use crate::samples::{self, Sample};
 use crate::walk::{Series, Walk};
 
@@ -107,6 +108,20 @@ impl Writer {
     pub fn add(&mut self, labels: Labels, samples: impl IntoIterator<Item = (i64, f64)>) {
         let sender = self.sender(labels);
         samples.into_iter().for_each(|(time_ms, value)| self.push(sender, time_ms, value));
+    }
+
+    /// Adds the samples of a part from another log, of which `snapshot` is.
+    pub fn add_part(&mut self, snapshot: &Snapshot, part: &Part) -> Result<()> {
+        let runs = Runs::decode(std::slice::from_ref(part))?;
+        Index::of(snapshot)?.with_series(|all| {
+            for (run, &key) in runs.keys.iter().enumerate() {
+                let (Some((_, labels)), (times_ms, values)) = (all.get(number(key)), runs.get(run)) else {
+                    continue;
+                };
+                self.add(labels.clone(), times_ms.iter().copied().zip(values.iter().copied()));
+            }
+        });
+        Ok(())
     }
 
     /// The number of samples that wait for [`Self::admit`].

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use bifrons_log::{Commit, LoadOptions, Log, Snapshot, StreamView};
+use itertools::Either;
 
 use crate::error::{Error, Result};
 use crate::graphs::STATIC_STREAM;
@@ -39,7 +40,7 @@ impl Mirror {
         let snapshot = look(folder)?;
         for stream in snapshot.streams() {
             if is_static(stream) {
-                mirror.load(stream)?;
+                mirror.load(&snapshot, stream)?;
             } else if is_listed(stream) {
                 copy.log.loader(stream.name(), stream.spec().clone()).commit(LoadOptions::default())?;
             }
@@ -57,16 +58,16 @@ impl Mirror {
         if stream.is_some_and(|stream| is_static(stream)) {
             return Ok(());
         }
-        stream.map(|stream| self.load(stream)).transpose()?;
+        stream.map(|stream| self.load(&snapshot, stream)).transpose()?;
         let (id, position) = stream.map(|stream| (stream.id(), stream.next_position())).unzip();
         self.copied.push(Copied { stream: name.to_owned(), id, position: position.unwrap_or(0) });
         Ok(())
     }
 
-    fn load(&self, stream: &StreamView) -> Result<()> {
+    fn load(&self, snapshot: &Snapshot, stream: &StreamView) -> Result<()> {
         let mut loader = self.copy.log.loader(stream.name(), stream.spec().clone());
-        for batch in stream.rows_from(0) {
-            loader.push(without_position(batch?))?;
+        for batch in rows(snapshot, stream, 0, &self.copy) {
+            loader.push(batch?)?;
         }
         Ok(loader.commit(LoadOptions::default()).map(drop)?)
     }
@@ -96,8 +97,8 @@ impl Copied {
             return Err(Error::Conflict(format!("the stream \"{}\" was deleted or cut back", self.stream)));
         }
         let Some(stream) = stream else { return Ok(()) };
-        for batch in stream.rows_from(self.position) {
-            let append = Append::new(&self.stream, vec![without_position(batch?)]);
+        for batch in rows(snapshot, stream, self.position, live.store()) {
+            let append = Append::new(&self.stream, vec![batch?]);
             live.submit_as(append, stream.spec().clone(), Commit::new()).await?.await?;
         }
         (self.id, self.position) = (id, stream.next_position());
@@ -113,7 +114,19 @@ fn is_static(stream: &StreamView) -> bool {
     stream.name() == STATIC_STREAM || StreamKind::of(stream) == Some(StreamKind::StaticTable)
 }
 
-fn without_position(mut batch: RecordBatch) -> RecordBatch {
-    batch.remove_column(batch.num_columns() - 1);
-    batch
+/// The events of `stream` from `position` on, as `copy` takes them.
+fn rows<'a>(
+    snapshot: &'a Snapshot,
+    stream: &StreamView,
+    position: u64,
+    copy: &Store,
+) -> impl Iterator<Item = Result<RecordBatch>> + use<'a> {
+    if StreamKind::of(stream) == Some(StreamKind::Metrics) {
+        return Either::Left(crate::metrics::copy(snapshot, stream, position, &copy.log));
+    }
+    Either::Right(stream.rows_from(position).map(|batch| {
+        let mut batch = batch?;
+        batch.remove_column(batch.num_columns() - 1);
+        Ok(batch)
+    }))
 }

@@ -22,6 +22,13 @@ use crate::streams::StreamSettings;
 
 const INTERVAL_MS: i64 = 60_000;
 
+/// The least position of `stream` at which a registered query will go on, whether it runs or not.
+pub(crate) fn position_in_use(snapshot: &Snapshot, stream: &bifrons_log::StreamView) -> Option<u64> {
+    let Ok(all) = records::all::<Progress>(snapshot, PROGRESS) else { return Some(0) };
+    let readers = all.iter().filter(|(_, progress)| progress.marks.contains_key(stream.name()));
+    readers.map(|(_, progress)| progress.seen(stream)).min()
+}
+
 impl Shared {
     /// Applies retention once a minute.
     pub(super) async fn retain(shared: Weak<Self>) {

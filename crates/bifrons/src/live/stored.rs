@@ -12,7 +12,7 @@ use super::results::{integers, runs};
 use crate::error::Result;
 
 /// The values of a column of times.
-pub(super) fn times(column: &ArrayRef) -> &[i64] {
+pub(crate) fn times(column: &ArrayRef) -> &[i64] {
     column.as_primitive::<TimestampMillisecondType>().values()
 }
 

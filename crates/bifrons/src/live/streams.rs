@@ -40,7 +40,12 @@ impl Shared {
         StreamStatus {
             name: stream.name().to_owned(),
             kind,
-            columns: if kind.is_some() { columns(stream) } else { Arc::new(Schema::empty()) },
+            columns: match kind {
+                Some(StreamKind::Metrics) => bifrons_metrics::Table::of(&self.log().snapshot())
+                    .map_or_else(|_| Arc::new(Schema::empty()), |table| table.schema()),
+                Some(_) => columns(stream),
+                None => Arc::new(Schema::empty()),
+            },
             events: stream.events(),
             segment_bytes: stream.segment_bytes(),
             time_span_ms: stream.time_span(),

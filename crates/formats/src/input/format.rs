@@ -31,11 +31,15 @@ pub enum InputFormat {
     Json,
     /// A table in Parquet.
     Parquet,
+    /// Metrics as OpenMetrics text, whose timestamps are in seconds.
+    OpenMetrics,
+    /// Metrics in the text format of Prometheus, whose timestamps are in milliseconds.
+    Prometheus,
 }
 
 impl InputFormat {
     /// Every format.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::EventLines,
         Self::NTriples,
         Self::NQuads,
@@ -46,6 +50,8 @@ impl InputFormat {
         Self::Csv,
         Self::Json,
         Self::Parquet,
+        Self::OpenMetrics,
+        Self::Prometheus,
     ];
 
     /// The name that [`FromStr`] reads.
@@ -61,19 +67,28 @@ impl InputFormat {
             Self::Csv => "csv",
             Self::Json => "json",
             Self::Parquet => "parquet",
+            Self::OpenMetrics => "openmetrics",
+            Self::Prometheus => "prometheus",
         }
     }
 
-    /// Whether this holds rows. The other formats hold RDF.
+    /// Whether this holds rows.
     pub fn is_table(self) -> bool {
         matches!(self, Self::Csv | Self::Json | Self::Parquet)
     }
 
-    fn of_table_extension(extension: &str) -> Option<Self> {
+    /// Whether this holds samples, for which there is [`read_lines`](super::read_lines).
+    pub fn is_metrics(self) -> bool {
+        matches!(self, Self::OpenMetrics | Self::Prometheus)
+    }
+
+    fn of_data_extension(extension: &str) -> Option<Self> {
         match extension {
             "csv" | "tsv" | "tab" | "psv" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "parquet" | "pq" => Some(Self::Parquet),
+            "om" | "openmetrics" => Some(Self::OpenMetrics),
+            "prom" => Some(Self::Prometheus),
             _ => None,
         }
     }
@@ -82,8 +97,8 @@ impl InputFormat {
     pub fn of_stream_path(path: &Path) -> Result<Self, ReadError> {
         match extension(path).as_str() {
             "" | "nq" | "nt" | "nquads" | "ntriples" | "txt" | "log" => Ok(Self::EventLines),
-            other => (Self::of_table_extension(other).or_else(|| Self::of_graph_path(path).ok()))
-                .ok_or_else(|| unknown_extension(path, ".csv, .tsv, .jsonl, .json, .parquet, ")),
+            other => (Self::of_data_extension(other).or_else(|| Self::of_graph_path(path).ok()))
+                .ok_or_else(|| unknown_extension(path, ".csv, .tsv, .jsonl, .json, .parquet, .om, .prom, ")),
         }
     }
 
@@ -119,6 +134,7 @@ impl InputFormat {
             | "application/jsonlines"
             | "application/x-jsonlines" => Some(Self::Json),
             "application/vnd.apache.parquet" | "application/x-parquet" => Some(Self::Parquet),
+            "application/openmetrics-text" => Some(Self::OpenMetrics),
             _ => None,
         }
     }
@@ -148,7 +164,7 @@ impl FromStr for InputFormat {
     fn from_str(name: &str) -> Result<Self, ReadError> {
         let plain = name.replace(['-', '/'], "").to_ascii_lowercase();
         let named = Self::ALL.into_iter().find(|format| format.name() == plain);
-        named.or_else(|| Self::of_table_extension(&plain)).ok_or_else(|| {
+        named.or_else(|| Self::of_data_extension(&plain)).ok_or_else(|| {
             let names = Self::ALL.map(Self::name).join(", ");
             ReadError::Usage(format!("{name:?} is not an input format: use one of {names}"))
         })

@@ -37,8 +37,8 @@ pub use builder::QuadBuilder;
 use document::Document;
 pub use error::{BadInput, ReadError};
 pub use format::InputFormat;
-pub use lines::LINE_BYTES_MAX;
 use lines::Rules;
+pub use lines::{LINE_BYTES_MAX, read_lines};
 use source::Source;
 pub use source::{Input, expand, file_iri};
 pub use table::{
@@ -137,6 +137,7 @@ pub fn read<E: From<ReadError>>(
     options: &ReadOptions,
     mut sink: impl FnMut(RecordBatch) -> Result<(), E>,
 ) -> Result<Summary, E> {
+    refuse_metrics(format)?;
     let mut source = Source::open(input, options.bytes_max)?;
     if format.is_table() {
         return Err(table::pending().into());
@@ -157,6 +158,13 @@ pub fn read<E: From<ReadError>>(
         sink(builder.finish())?;
     }
     Ok(summary)
+}
+
+fn refuse_metrics(format: InputFormat) -> Result<(), ReadError> {
+    if format.is_metrics() {
+        return Err(ReadError::Usage(format!("{format} cannot be read here: load the file into a stream")));
+    }
+    Ok(())
 }
 
 /// The [`Summary::hash`] of an input, without parsing it.
@@ -185,6 +193,7 @@ impl QuadBuilder {
         options: &ReadOptions,
     ) -> Result<Summary, ReadError> {
         const NAME: &str = "message";
+        refuse_metrics(format)?;
         if format.is_table() {
             return Err(ReadError::Usage(format!("{format} holds a table, and RDF is expected here")));
         }

@@ -93,6 +93,39 @@ impl Worker {
     }
 }
 
+/// Reads a whole input for a parser of lines, which says what is wrong with a bad one. It counts no events.
+pub fn read_lines<E: From<ReadError>>(
+    input: super::Input<'_>,
+    options: &ReadOptions,
+    mut parse: impl FnMut(&str) -> Result<Result<(), String>, E>,
+) -> Result<Summary, E> {
+    let mut source = Source::open(input, options.bytes_max)?;
+    let (name, mut summary, mut buffer, mut number) =
+        (source.name.clone(), Summary::default(), Vec::new(), 0);
+    let mut chunks = Chunks::new(&mut source, CHUNK_BYTES, LINE_BYTES_MAX);
+    while !chunks.is_exhausted() {
+        let length = chunks.next(&mut buffer).map_err(|error| ReadError::unreadable(&name, error))?;
+        let mut rest = &buffer[..length];
+        while !rest.is_empty() {
+            let line;
+            (line, rest) = rest.split_at(memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()));
+            rest = rest.strip_prefix(b"\r\n").or(rest.get(1..)).unwrap_or_default();
+            number += 1;
+            let outcome = match simdutf8::basic::from_utf8(line) {
+                _ if line.len() > LINE_BYTES_MAX => {
+                    Err(format!("the line is over {} MiB long", LINE_BYTES_MAX >> 20))
+                }
+                Ok(line) => parse(line)?,
+                Err(_) => Err("this is not UTF-8 text: save it as UTF-8".into()),
+            };
+            if let Err(cause) = outcome {
+                summary.skip(options.skip_bad, || super::BadInput::new(&name, Some(number), line, &cause))?;
+            }
+        }
+    }
+    Ok(Summary { hash: source.hash(), ..summary })
+}
+
 pub(super) fn read<E: From<ReadError>>(
     source: &mut Source<'_>,
     rules: Rules,
