@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-from harness import ROOT, Timing, clocked, made, parser, peak_mb, print_table, race, require, run
+from harness import ROOT, Timing, absent, clocked, made, parse, parser, peak_mb, print_table, race, record, require, run
 
 Row = tuple[str, object, object, str]
 
@@ -70,6 +70,11 @@ OBSERVATION = f"""{{0}} <{EX}road/{{1}}> <{W3}1999/02/22-rdf-syntax-ns#type> <{S
 """
 MEAN = """SELECT ?sensor (AVG(?v) AS ?mean) FROM NAMED WINDOW <w> ON {window}
 WHERE {{ WINDOW <w> {{ ?sensor <https://example.org/value> ?v }} }} GROUP BY ?sensor"""
+
+
+def compared(case: str, ours: Timing, peer: Timing, remark: str = "") -> Row:
+    record(case, {"Bifrons": ours, "DuckDB": peer})
+    return case, ours, peer, f"{peer.median / ours.median:.1f}x as fast{remark}"
 
 
 class Benchmark:
@@ -139,10 +144,12 @@ class Benchmark:
             (ours, graphs), peer = self.slowdown(
                 source, self.query(query, *inputs[0]), self.query(observations, *inputs[1])
             )
-            yield f"Main job from {where}", ours, peer, f"{peer.median / ours.median:.1f}x as fast"
+            yield compared(f"Main job from {where}", ours, peer)
+            record(f"Main job over SOSA observations from {where}", {"Bifrons": graphs})
             cost = (graphs.median / events[1]) / (ours.median / events[0])
             yield "The same over SOSA observations", graphs, "", f"{cost:.1f}x the flat cost per event"
         size = sum(file.stat().st_size for file in flat.rglob("*") if file.is_file())
+        record("Size of the Aarhus store", {"Bifrons": size / events[0]}, "bytes an event")
         yield "Size of the Aarhus store", f"{size / 1e6:.2f} MB", "", f"{size / events[0]:.2f} bytes an event"
 
     def copy(self, sql: str, path: Path, options: str) -> None:
@@ -171,12 +178,7 @@ class Benchmark:
         ours, peer = race(self.runs, self.query(*arguments), self.peer(sql))
         require(self.differences(*["sensor, round(mean + 1e-10, 6)"] * 2) == 0, "the means")
         memory = peak_mb(self.bifrons, "run", *arguments)
-        yield (
-            f"Mean per sensor over {count:,} events",
-            ours,
-            peer,
-            f"{peer.median / ours.median:.1f}x as fast, in {memory:.0f} MB",
-        )
+        yield compared(f"Mean per sensor over {count:,} events", ours, peer, f", in {memory:.0f} MB")
 
     def load(self) -> Iterator[Row]:
         lines, store, parquet = self.lines(self.events), self.work / "loaded", self.work / "loaded.parquet"
@@ -191,7 +193,7 @@ class Benchmark:
         totals = "SELECT count(*), count(DISTINCT subject), sum(object::INTEGER) FROM '{}'"
         answers = [self.duck.execute(totals.format(files)).fetchall() for files in (store / "**/*.parquet", parquet)]
         require(answers[0] == answers[1], f"the loads hold {answers}")
-        yield f"Durable load of {self.events:,} lines", loaded, peer, f"{peer.median / loaded.median:.1f}x as fast"
+        yield compared(f"Durable load of {self.events:,} lines", loaded, peer)
 
     def overlap(self) -> Iterator[Row]:
         store, cost = self.store(f"readings-{self.events}-store", lambda: self.lines(self.events)), {}
@@ -210,12 +212,9 @@ class Benchmark:
             require(self.duck.execute(sample).fetchall() == expected, "the sliding means")
             rows = self.duck.execute("SELECT count(*) FROM ours").fetchall()[0][0]
             cost[panes] = timing.median / rows
-            yield (
-                f"Sliding mean, RANGE/STEP = {panes:,}",
-                timing,
-                "",
-                f"{cost[panes] * 1e9:.0f} ns a row, {cost[panes] / cost[10]:.2f}x",
-            )
+            case = f"Sliding mean, RANGE/STEP = {panes:,}"
+            record(case, {"Bifrons": timing})
+            yield case, timing, "", f"{cost[panes] * 1e9:.0f} ns a row, {cost[panes] / cost[10]:.2f}x"
 
 
 def main() -> None:
@@ -225,8 +224,7 @@ def main() -> None:
     flags.add_argument(
         "--events", type=int, default=20_000_000, help="generated readings; large-mean has ten times as many"
     )
-    options = flags.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
+    options = parse(flags, cases=["mean", "load", "overlap"], events=40_000)
     bench = Benchmark(options.bifrons, options.work, options.runs, options.events)
     rows = dict(
         zip(cases, (bench.main_job(), bench.mean(), bench.load(), bench.overlap(), bench.mean(10)), strict=True)
@@ -234,7 +232,8 @@ def main() -> None:
     if unknown := set(options.cases) - set(cases):
         flags.error(f"there is no case {', '.join(unknown)}")
     if "main-job" in (options.cases or cases) and "BIFRONS_SUITES" not in os.environ:
-        flags.error("set BIFRONS_SUITES to the folder that holds citybench/, or name other cases")
+        absent("CityBench", "set BIFRONS_SUITES to the folder that holds citybench/")
+        rows["main-job"] = iter(())
     chosen = (row for case in options.cases or cases[:-1] for row in rows[case])
     print_table(["Work", "Bifrons", "DuckDB", "Result"], chosen, f"DuckDB {duckdb.__version__}")
 

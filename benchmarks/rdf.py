@@ -10,7 +10,7 @@ whole graphs. These cases need CityBench in $BIFRONS_SUITES/citybench.
 The shop (the other cases) is a generated graph. Oxigraph holds it in memory, and is timed from a query's text to
 its rows in memory. Bifrons is timed as a whole process over a store, and as a warm server over HTTP.
 
-The first run builds peers/ and writes 2 GB to the work folder. A quick form: --rows 100 --triples 100000 --runs 1
+The first run builds peers/ and writes 2 GB to the work folder.
 """
 
 import csv
@@ -18,9 +18,7 @@ import http.client
 import os
 import re
 import shutil
-import statistics
 import subprocess
-import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -30,9 +28,24 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 import duckdb
-from harness import HOST, ROOT, Timing, clocked, free_port, made, parser, print_table, race, require, run, serving
-
-PEERS = ROOT / "benchmarks/peers"
+import get_peer
+from harness import (
+    HOST,
+    ROOT,
+    Timing,
+    absent,
+    clocked,
+    free_port,
+    made,
+    parse,
+    parser,
+    print_table,
+    race,
+    record,
+    require,
+    run,
+    serving,
+)
 
 CITYBENCH = ["q1", "q2", "q3", "q4", "q5", "q6", "q7", "q8", "q10", "q11", "q12"]
 # These two pair each reading with each event of a calendar, so their whole answers would take gigabytes.
@@ -127,23 +140,6 @@ def write_shop(triples: int, path: Path) -> None:
         TO '{path}' (FORMAT csv, HEADER false, QUOTE '', DELIMITER '|')""")
 
 
-def cargo_peers(work: Path, command: str, *arguments: str) -> Path:
-    """Runs Cargo on peers/, with a copy of rsp-rs that leaves out Oxigraph's RocksDB, which it never opens."""
-
-    def copy(path: Path) -> None:
-        run("cargo", "info", "rsp-rs@0.3.5")
-        registry = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "registry/src"
-        manifest = shutil.copytree(next(registry.glob("*/rsp-rs-0.3.5")), path) / "Cargo.toml"
-        heading = "[dependencies.oxigraph]\n"
-        manifest.write_text(manifest.read_text().replace(heading, f"{heading}default-features = false\n"))
-
-    patch = f"patch.crates-io.rsp-rs.path='{made(work / 'rsp-rs-0.3.5', copy).resolve()}'"
-    target = work / "peers"
-    flags = (f"--manifest-path={PEERS}/Cargo.toml", f"--target-dir={target}", f"--config={patch}")
-    subprocess.run(["cargo", command, "--locked", *flags, *arguments], check=True)
-    return target
-
-
 @cache
 def value(cell: str) -> str:
     """One spelling for a number or an instant, as Oxigraph rewrites literals and rounds decimals its own way."""
@@ -222,14 +218,15 @@ class Benchmark:
         streams = [folder / f"{stream}.nq" for stream in names]
         digests = set()
         for graph in ("needed.nt", "whole.nt") if "FROM <" in text else ("whole.nt",):
-            figures = self.beside_rsp_rs(folder, folder / graph, streams)
+            figures = self.beside_rsp_rs(name, folder / graph, streams)
             # With the whole graphs rsp-rs reaches few instants, so Bifrons's two answers are compared as well.
             with self.ours.open("rb") as lines:
                 digests.add(sum(map(hash, lines)))
             require(len(digests) == 1, f"{name} with the whole graphs and with the needed triples")
             yield [name, *figures]
 
-    def beside_rsp_rs(self, folder: Path, graph: Path, streams: list[Path]) -> list[str]:
+    def beside_rsp_rs(self, name: str, graph: Path, streams: list[Path]) -> list[str]:
+        folder = graph.parent
         inputs = (f"--input={stream.stem}={stream}" for stream in streams)
         (ours,) = race(self.runs, partial(self.query, folder / "query.rq", *inputs, "--graph", graph))
         report = self.work / "rsp-rs.txt"
@@ -240,6 +237,8 @@ class Benchmark:
         triples, *lengths = (path.read_bytes().count(b"\n") for path in (graph, *streams))
         reached = sum(1 for stream in streams for _ in events_before(stream, int(last_ms)))
         rate, peer_rate = sum(lengths) / ours.median, reached / seconds
+        case = f"CityBench {name}, {graph.stem} static data"
+        record(case, {"Bifrons": ours.rate(sum(lengths)), "rsp-rs": peer_rate}, "events/s")
         return [
             f"{triples:,}",
             f"{sum(lengths):,} in {ours}",
@@ -271,7 +270,7 @@ class Benchmark:
         while len(times) < self.runs and sum(times) < self.peer_seconds:
             print(*query.split(), file=process.stdin, flush=True)
             times.append(float(process.stdout.readline()))
-        return Timing(statistics.median(times), min(times), max(times))
+        return Timing.of(times)
 
     def shop(self, names: list[str], triples: int, warm: bool) -> Iterator[Sequence[object]]:
         graph = made(self.work / f"shop-{triples}.nt", partial(write_shop, triples))
@@ -286,10 +285,12 @@ class Benchmark:
                 peer = self.oxigraph(oxigraph, query)
                 timings = race(self.runs, partial(self.query, file, "--data", store))
                 agreed = self.agreed_rows(name, ordered="ORDER BY" in query)
+                record(f"Shop {name}, as a process", {"Bifrons": timings[0], "Oxigraph": peer})
                 if warm:
                     with self.server(store) as connection:
                         timings += race(self.runs, clocked(partial(self.post, connection, query)))
                     self.agreed_rows(f"{name} over HTTP", ordered="ORDER BY" in query)
+                    record(f"Shop {name}, as a server", {"Bifrons": timings[1], "Oxigraph": peer})
                 ours = chain(*((timing, f"{peer.median / timing.median:.1f}x") for timing in timings))
                 yield name, f"{agreed:,}", peer, *ours
 
@@ -301,24 +302,20 @@ def main() -> None:
     flags.add_argument("--rows", type=int, default=20_000, help="of each CityBench stream, at most")
     flags.add_argument("--triples", type=int, default=5_000_000, help="in the shop")
     flags.add_argument("--peer-seconds", type=float, default=0.5, help="that a peer spends on a case")
-    flags.add_argument("--peers", type=Path, help="the binary of peers/, which is otherwise built in the work folder")
     flags.add_argument("--no-server", action="store_true", help="leave out the times over HTTP")
-    flags.add_argument("--lint", action="store_true", help="only run clippy on peers/")
     flags.set_defaults(runs=3)
-    options = flags.parse_args()
-    if options.lint:
-        cargo_peers(options.work, "clippy", "--", "-D", "warnings")
-        return
+    options = parse(flags, cases=["shop"], triples=20_000)
     cases = [name for case in options.cases or groups for name in groups.get(case, [case])]
     if unknown := set(cases) - set(chain(*groups.values())):
         flags.error(f"there is no case {', '.join(unknown)}")
     city, shop = ([name for name in cases if name in group] for group in groups.values())
     if city and "BIFRONS_SUITES" not in os.environ:
-        flags.error("set BIFRONS_SUITES to the folder that holds citybench/, or run only the case shop")
-    options.work.mkdir(parents=True, exist_ok=True)
-    peers = options.peers or cargo_peers(options.work, "build", "--release") / "release/peers"
+        absent("CityBench", "set BIFRONS_SUITES to the folder that holds citybench/")
+        city = []
+    if not (shutil.which("cargo") or "BIFRONS_PEERS" in os.environ):
+        return absent("Oxigraph and rsp-rs", "install Rust, with which they are built")
+    peers, lock = get_peer.peers(options.work), get_peer.VERSIONS
     bench = Benchmark(options.bifrons, peers, options.work, options.runs, options.peer_seconds)
-    lock = {crate["name"]: crate["version"] for crate in tomllib.loads((PEERS / "Cargo.lock").read_text())["package"]}
     if city:
         example = (
             "cargo",

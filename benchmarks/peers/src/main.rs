@@ -1,6 +1,8 @@
 //! Runs the peers of `../rdf.py`. Each keeps its own clock, which stands still while files are read and
-//! written, prints its seconds, and leaves its answer in the CSV file `ANSWER`.
+//! written, prints its seconds, and leaves its answer in the CSV file `ANSWER`. [`decomposed`] has those of
+//! `bifrons-bench janus`.
 
+mod decomposed;
 mod store;
 mod windows;
 
@@ -24,7 +26,11 @@ fn main() -> Result<()> {
         ["rsp-rs", answer, graph, query, seconds, streams @ ..] => {
             windows::run(answer, graph, &fs::read_to_string(query)?, seconds.parse()?, streams)
         }
-        _ => bail!("usage: peers oxigraph ANSWER GRAPH | peers rsp-rs ANSWER GRAPH QUERY SECONDS STREAM..."),
+        ["history", quads] => decomposed::history(quads),
+        ["live"] => decomposed::live(),
+        _ => bail!(
+            "usage: peers oxigraph ANSWER GRAPH | rsp-rs ANSWER GRAPH QUERY SECONDS STREAM... | history QUADS | live"
+        ),
     }
 }
 
