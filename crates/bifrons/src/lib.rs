@@ -49,6 +49,7 @@ mod records;
 mod runtime;
 mod store;
 mod streams;
+mod vocabulary;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library.md")]

@@ -6,35 +6,91 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bifrons::input::{InputFormat, ReadOptions, Timing, expand, time_predicate};
 use bifrons::oxrdf::NamedNode;
-use bifrons::{LoadOptions, Loaded, Result, Source, Store};
+use bifrons::{Error, LoadOptions, Loaded, Result, Source, Store};
 use clap::Args;
+use itertools::Itertools;
 
 use crate::progress::Progress;
+use crate::table_flags::TableFlags;
 
-/// How input files are read, and the static graphs among them.
+/// How input files are read, and the static data among them.
 #[derive(Args)]
 #[command(next_help_heading = "Reading files")]
 pub struct Reading {
+    /// A static table, which has no times: CSV, JSON or Parquet
+    #[arg(long = "table", value_name = "NAME=PATH", value_parser = named_input)]
+    tables: Vec<(String, String)>,
     /// A static graph: the default one, or the one named IRI
     #[arg(long = "graph", value_name = "[IRI=]PATH", value_parser = graph)]
     pub graphs: Vec<(Option<NamedNode>, String)>,
-    /// The format of the events: events, turtle, trig, ntriples, nquads, rdfxml or jsonld [default: by extension]
+    /// The format of the events: csv, jsonl, parquet, openmetrics, events, turtle, trig, ntriples, nquads, rdfxml
+    /// or jsonld [default: by extension]
     #[arg(long, value_name = "FORMAT")]
     pub input_format: Option<InputFormat>,
-    /// The predicate that gives each observation or graph its time, as an IRI or sosa:resultTime
-    #[arg(long,  value_name = "IRI", value_parser = time_predicate)]
-    pub time: Option<NamedNode>,
+    #[command(flatten)]
+    pub table: TableFlags,
     /// Leave out bad lines and count them, where the default is to refuse the whole input
     #[arg(long)]
     pub skip_bad: bool,
 }
 
 impl Reading {
+    /// How to read events of a format, or else static data.
+    pub fn options(&self, format: Option<InputFormat>) -> Result<ReadOptions> {
+        let mut options =
+            ReadOptions { skip_bad: self.skip_bad, table: self.table.options()?, ..ReadOptions::default() };
+        options.table.time.take_if(|_| format.is_none());
+        if let Some(predicate) =
+            options.table.time.as_deref().filter(|_| format.is_some_and(|it| !it.is_table()))
+        {
+            options.timing = Timing::Predicate(time_predicate(predicate)?);
+        }
+        Ok(options)
+    }
+
+    /// The format of a file of events. Event lines are what a path means that says nothing.
+    pub fn format(&self, store: &Store, stream: &str, path: &Path) -> Result<InputFormat> {
+        let told = InputFormat::of_stream_path(path);
+        let declared =
+            store.settings(stream)?.format.filter(|_| matches!(told, Ok(InputFormat::EventLines) | Err(_)));
+        Ok(self.input_format.or(declared).map_or(told, Ok)?)
+    }
+
+    /// Each static table with its files.
+    pub fn tables(&self) -> Vec<(&str, Vec<&str>)> {
+        by_name(&self.tables)
+    }
+
+    /// The paths and globs of all static data.
+    pub fn static_patterns(&self) -> impl Iterator<Item = &String> {
+        self.tables.iter().map(|table| &table.1).chain(self.graphs.iter().map(|graph| &graph.1))
+    }
+
     /// Appends the files that `patterns` name to a stream.
     pub fn load_stream(&self, store: &Store, stream: &str, patterns: &[&str]) -> Result<Loaded> {
         let paths = expand_all(patterns)?;
+        let format = paths.first().and_then(|path| self.format(store, stream, path).ok());
         let sources = paths.iter().map(|path| Source::path(path, self.input_format)).collect();
-        self.load(stream, &paths, |options| store.load(stream, sources, options))
+        let loaded = self.load(stream, &paths, format, |options| store.load(stream, sources, options));
+        let is_unnamed = patterns == ["-"] && self.input_format.is_none();
+        if is_unnamed && format == Some(InputFormat::EventLines) && matches!(loaded, Err(Error::Input(_))) {
+            eprintln!(
+                "Read standard input as RDF events. For a table, add --input-format csv, jsonl or parquet."
+            );
+        }
+        loaded
+    }
+
+    /// Replaces a static table by the files that `patterns` name.
+    pub fn load_table(&self, store: &Store, name: &str, patterns: &[&str]) -> Result<Loaded> {
+        let paths = expand_all(patterns)?;
+        let sources = paths.iter().map(|path| Source::path(path, self.table_format(path))).collect();
+        self.load(name, &paths, None, |options| store.load_table(name, sources, options))
+    }
+
+    /// `--input-format` is for the events, and applies to a static table only if that has no extension.
+    pub fn table_format(&self, path: &Path) -> Option<InputFormat> {
+        self.input_format.filter(|_| !InputFormat::of_stream_path(path).is_ok_and(InputFormat::is_table))
     }
 
     /// Stores the static graphs, if there are any.
@@ -47,7 +103,7 @@ impl Reading {
             }
         }
         (!graphs.is_empty())
-            .then(|| self.load("the graphs", &paths, |options| store.load_graphs(graphs, options)))
+            .then(|| self.load("the graphs", &paths, None, |options| store.load_graphs(graphs, options)))
             .transpose()
     }
 
@@ -56,17 +112,14 @@ impl Reading {
         &self,
         what: &str,
         paths: &[PathBuf],
+        format: Option<InputFormat>,
         load: impl FnOnce(&LoadOptions) -> Result<Loaded>,
     ) -> Result<Loaded> {
         let size = |path: &PathBuf| path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
         let read_bytes = Arc::new(AtomicU64::new(0));
         let counter = Arc::clone(&read_bytes);
         let options = LoadOptions {
-            read: ReadOptions {
-                timing: self.time.clone().map_or(Timing::Stated, Timing::Predicate),
-                skip_bad: self.skip_bad,
-                ..ReadOptions::default()
-            },
+            read: self.options(format)?,
             progress: Some(Arc::new(move |bytes| _ = counter.fetch_add(bytes, Ordering::Relaxed))),
             ..LoadOptions::default()
         };
@@ -95,8 +148,21 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
+/// Each name with its paths, in the order in which they were given.
+pub fn by_name(inputs: &[(String, String)]) -> Vec<(&str, Vec<&str>)> {
+    let paths = |name| inputs.iter().filter(|input| input.0 == name).map(|input| input.1.as_str()).collect();
+    inputs.iter().map(|input| input.0.as_str()).unique().map(|name| (name, paths(name))).collect()
+}
+
+pub fn named_input(text: &str) -> Result<(String, String), String> {
+    let split = named_path(text).filter(|(name, path)| !name.is_empty() && !path.is_empty());
+    split
+        .map(|(name, path)| (name.into(), path.into()))
+        .ok_or_else(|| format!("name it too, as in traffic={text}"))
+}
+
 /// Splits `NAME=PATH`. Both may hold `=`, so the first split whose path exists wins, or else the first.
-pub fn named_path(text: &str) -> Option<(&str, &str)> {
+fn named_path(text: &str) -> Option<(&str, &str)> {
     let mut splits = text.match_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
     splits.clone().find(|(_, path)| Path::new(path).exists()).or_else(|| splits.next())
 }

@@ -12,15 +12,15 @@ use crate::upload;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  bifrons load traffic 'traffic-*.nq.gz' --data store
+  bifrons load traffic 'traffic-*.csv.gz' --time-zone Europe/Copenhagen --data store
   bifrons load rooms observations.ttl --time sosa:resultTime --data store
-  bifrons load --graph sensors.ttl --data store
+  bifrons load --table roads=roads.csv --graph sensors.ttl --data store
   bifrons load traffic traffic.nq --url http://127.0.0.1:8080";
 
 #[derive(Args)]
 pub struct Load {
     /// The stream, which is created if need be
-    #[arg(value_name = "NAME", required_unless_present = "graphs", requires = "paths")]
+    #[arg(value_name = "NAME", required_unless_present_any = ["tables", "graphs"], requires = "paths")]
     stream: Option<String>,
     /// Files of events: a path, a glob, or - for standard input; plain, gzip or zstd
     #[arg(value_name = "PATH")]
@@ -51,11 +51,14 @@ impl Load {
             let remote = Remote::new(url, &self.credentials)?;
             let send =
                 |stream: &str, patterns: &[&str]| upload::send_stream(&remote, reading, stream, patterns);
-            return self.load_with(send, || upload::send_graphs(&remote, reading));
+            let replace =
+                |name: &str, patterns: &[&str]| upload::send_table(&remote, reading, name, patterns);
+            return self.load_with(send, replace, || upload::send_graphs(&remote, reading));
         }
         let store = Store::open(self.data.clone().unwrap_or_default())?;
         self.load_with(
             |stream, patterns| reading.load_stream(&store, stream, patterns),
+            |name, patterns| reading.load_table(&store, name, patterns),
             || reading.load_graphs(&store),
         )?;
         Ok(store.close()?)
@@ -64,11 +67,16 @@ impl Load {
     fn load_with(
         &self,
         load_stream: impl FnOnce(&str, &[&str]) -> bifrons::Result<Loaded>,
+        load_table: impl Fn(&str, &[&str]) -> bifrons::Result<Loaded>,
         load_graphs: impl FnOnce() -> bifrons::Result<Option<Loaded>>,
     ) -> Result<()> {
         if let Some(stream) = &self.stream {
             let patterns: Vec<_> = self.paths.iter().map(String::as_str).collect();
             eprintln!("Stored {} in {stream}.", count(load_stream(stream, &patterns)?.events, "event"));
+        }
+        for (name, patterns) in self.reading.tables() {
+            let rows = count(load_table(name, &patterns)?.events, "row");
+            eprintln!("Stored {rows} in {name}, in place of what that table held.");
         }
         if let Some(loaded) = load_graphs()? {
             eprintln!("Stored {}, in place of what those graphs held.", count(loaded.events, "triple"));

@@ -4,12 +4,15 @@ mod destination;
 mod follow;
 mod inputs;
 mod load;
+mod pipe;
 mod progress;
+mod query;
 mod remote;
 mod replay;
 mod run;
 mod serve;
 mod signals;
+mod table_flags;
 mod upload;
 
 use std::process::ExitCode;
@@ -36,7 +39,7 @@ enum Command {
     Run(run::Run),
     /// Show a query's windows, instants and plan, and what is precomputed
     Explain(run::Run),
-    /// Append files to a stream of a store, or keep static graphs there
+    /// Append files to a stream of a store, or keep static tables and graphs there
     #[command(after_help = load::EXAMPLES)]
     Load(load::Load),
     /// Run queries continuously, behind an HTTP API

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use bifrons::input::{InputFormat, TableOptions};
+use bifrons::input::InputFormat;
 use bifrons_connect::replay::{self, Layout, Pace, Playback, Recording, Target};
 use bifrons_connect::{MqttBroker, MqttVersion, Options, Secret};
 use clap::Args;
@@ -16,6 +16,7 @@ use crate::inputs::count;
 use crate::progress::Progress;
 use crate::remote::Credentials;
 use crate::signals::Interruptions;
+use crate::table_flags::TableFlags;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -58,11 +59,10 @@ pub struct Replay {
     /// The format of the file: events, csv, json or parquet [default: by extension]
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<InputFormat>,
-    /// The time column of a table
-    #[arg(long, value_name = "COLUMN")]
-    time: Option<String>,
     #[command(flatten)]
     credentials: Credentials,
+    #[command(flatten, next_help_heading = "Tables")]
+    table: TableFlags,
     #[command(flatten)]
     brokers: Brokers,
     #[command(flatten)]
@@ -122,7 +122,7 @@ impl Replay {
         };
         // Until something has been sent, Ctrl-C may simply end the process.
         let stop = CancellationToken::new();
-        let table = TableOptions { time: self.time, ..TableOptions::default() };
+        let table = self.table.options().map_err(bifrons::Error::from)?;
         let layout = Layout { format: self.input_format, table, key: self.brokers.key };
         let recording = Recording::open(&self.path.or(self.janus.input).unwrap_or_default(), layout, &stop)?;
         if playback.outruns_the_clock(&recording) {

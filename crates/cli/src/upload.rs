@@ -1,4 +1,4 @@
-//! `bifrons load --url`: one request for each file of events, and one for all the static graphs.
+//! `bifrons load --url`: one request for each file of events and each static table, and one for all the static graphs.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -8,15 +8,14 @@ use std::sync::Arc;
 use bifrons::arrow::array::AsArray;
 use bifrons::input::{Input, InputFormat, file_iri};
 use bifrons::{Bounds, Error, LoadOptions, Loaded, Result, Store};
-use reqwest::{Body, Method};
+use itertools::Itertools;
+use reqwest::{Body, Method, RequestBuilder};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::inputs::{Reading, count, expand_all};
 use crate::remote::Remote;
 
-/// What the server's messages call a file.
-const BODY: &str = "the body";
 const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Deserialize)]
@@ -29,58 +28,68 @@ struct Stored {
 
 pub fn send_stream(remote: &Remote, reading: &Reading, stream: &str, patterns: &[&str]) -> Result<Loaded> {
     let paths = expand_all(patterns)?;
-    let mut formats = Vec::new();
     for path in &paths {
         Input::open(path)?;
-        formats.push(reading.input_format.map_or_else(|| InputFormat::of_stream_path(path), Ok)?);
+        reading.input_format.map_or_else(|| InputFormat::of_stream_path(path), Ok)?;
     }
     // A wrong address or token shows before any file is sent.
     remote.json::<IgnoredAny>(remote.request(Method::GET, &["streams"]))?;
-    reading.load(stream, &paths, |options| {
+    reading.load(stream, &paths, None, |options| {
         let mut loaded = Loaded::default();
-        for (index, (path, format)) in paths.iter().zip(formats).enumerate() {
-            let name =
-                if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-            let stored = send_file(remote, reading, stream, (path, format), options).map_err(|error| {
-                let earlier = if index > 0 {
-                    "\nThe files before it are stored, and are ignored if sent again."
-                } else {
-                    ""
-                };
-                Error::Invalid(error.to_string().replacen(BODY, &name, 1) + earlier)
+        for (index, path) in paths.iter().enumerate() {
+            let request = remote.request(Method::POST, &["streams", stream, "load"]);
+            let request = request.query(&[("format", reading.input_format.map(InputFormat::name))]);
+            let request = request.query(&reading.table.words().collect_vec());
+            let stored = send_file(remote, request, path, options).map_err(|error| match index {
+                0 => error,
+                _ => Error::Invalid(format!(
+                    "{error}\nThe files before it are stored, and are ignored if sent again."
+                )),
             })?;
-            if let Some(first) = stored.first_skipped.map(|first| first.replacen(BODY, &name, 1)) {
-                eprintln!("Skipped {} in {stream}. The first: {first}", count(stored.skipped, "bad record"));
-            }
             loaded.events += stored.events;
-            loaded.repeated.extend(stored.repeated.then_some(name));
+            loaded.repeated.extend(stored.repeated.then(|| name_of(path)));
         }
         Ok(loaded)
     })
 }
 
-fn send_file(
-    remote: &Remote,
-    reading: &Reading,
-    stream: &str,
-    (path, format): (&Path, InputFormat),
-    options: &LoadOptions,
-) -> Result<Stored> {
+pub fn send_table(remote: &Remote, reading: &Reading, name: &str, patterns: &[&str]) -> Result<Loaded> {
+    let paths = expand_all(patterns)?;
+    let [path] = &paths[..] else {
+        return Err(Error::Invalid(format!("a server takes the table {name} as one file")));
+    };
+    let request = remote.request(Method::PUT, &["tables", name]);
+    let request = request.query(&[("format", reading.table_format(path).map(InputFormat::name))]);
+    let request = request.query(&reading.table.words().filter(|(key, _)| *key != "time").collect_vec());
+    reading.load(name, &paths, None, |options| {
+        Ok(Loaded { events: send_file(remote, request, path, options)?.events, ..Loaded::default() })
+    })
+}
+
+fn name_of(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+}
+
+fn send_file(remote: &Remote, request: RequestBuilder, path: &Path, options: &LoadOptions) -> Result<Stored> {
+    let name = name_of(path);
     let (reader, base_iri): (Box<dyn Read + Send>, _) = if path == Path::new("-") {
         (Box::new(io::stdin()), None)
     } else {
         let file =
-            File::open(path).map_err(|error| Error::Invalid(format!("cannot read {BODY}: {error}")))?;
+            File::open(path).map_err(|error| Error::Invalid(format!("cannot read {name}: {error}")))?;
         (Box::new(file), file_iri(path))
     };
     let parameters = [
-        ("format", Some(format.name())),
-        ("skip_bad", reading.skip_bad.then_some("1")),
-        ("time_predicate", reading.time.as_ref().map(|predicate| predicate.as_str())),
+        ("file_name", Some(name.as_str())),
+        ("skip_bad", options.read.skip_bad.then_some("1")),
         ("base_iri", base_iri.as_deref()),
     ];
-    let body = body(reader, options.progress.clone());
-    remote.json(remote.request(Method::POST, &["streams", stream, "load"]).query(&parameters).body(body))
+    let stored: Stored =
+        remote.json(request.query(&parameters).body(body(reader, options.progress.clone())))?;
+    if let Some(first) = &stored.first_skipped {
+        eprintln!("Skipped {}. The first: {first}", count(stored.skipped, "bad record"));
+    }
+    Ok(stored)
 }
 
 fn body(reader: impl Read + Send + 'static, progress: Option<Arc<dyn Fn(u64) + Send + Sync>>) -> Body {

@@ -12,7 +12,7 @@ import { ask, field, note } from "./widgets.js";
 /**
  * @typedef {object} Stream
  * @property {string} name
- * @property {"table" | "static" | "rdf" | "metrics" | null} kind
+ * @property {"table" | "static_table" | "rdf" | "metrics" | null} kind
  * @property {Column[]} columns
  * @property {string | null} time_column
  * @property {number} events
@@ -25,7 +25,7 @@ import { ask, field, note } from "./widgets.js";
 /**
  * @typedef {object} Contents
  * @property {Row[]} newest
- * @property {{name: string, events: number}[]} names The predicates or metrics.
+ * @property {{name: string, count: number}[]} names The predicates or metrics.
  */
 /**
  * @typedef {object} QueryState

@@ -58,7 +58,9 @@ function rhythm(stream) {
 export function examples(subject) {
   const { stream } = subject;
   const all = `SELECT * FROM ${sqlName(stream.name)} LIMIT 100`;
-  const write = { table: sql, rdf: janusql, metrics: promql, static: undefined }[stream.kind ?? "static"];
+  const write = { table: sql, rdf: janusql, metrics: promql, static_table: undefined }[
+    stream.kind ?? "static_table"
+  ];
   return [...(write?.(subject, rhythm(stream)) ?? []), { title: "Some rows", language: "sql", text: all }];
 }
 

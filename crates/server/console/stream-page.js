@@ -66,7 +66,7 @@ function summaryOf(stream, rates) {
     ],
     ["Late events", format.count(stream.late_events), future || "stored, and results revised"],
   ];
-  return figures(stream.kind === "static" ? all.slice(0, 1) : all);
+  return figures(stream.kind === "static_table" ? all.slice(0, 1) : all);
 }
 
 /** @param {Stream} stream @param {Contents} contents @param {api.Row[]} rejects */
@@ -79,7 +79,7 @@ function detailsOf({ kind, columns, time_column }, { newest, names }, rejects) {
   ]);
   const counts = table(names, [
     ["Name", ({ name }) => name],
-    ["Events", ({ events }) => format.count(events), "number"],
+    [kind === "rdf" ? "Events" : "Series", ({ count }) => format.count(count), "number"],
   ]);
   const none =
     "None. A bad record from a broker would be kept here. A file or request that has one is refused whole.";

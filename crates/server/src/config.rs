@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use bifrons_connect::{MqttBroker, Options};
 use serde::Deserialize;
 
+use crate::definition::QueryRequest;
 use crate::error::StartError;
 use crate::streams::SettingsRequest;
 use crate::values::{Milliseconds, Origin, Size, StartAt, Token};
@@ -76,15 +77,16 @@ impl Default for Settings {
     }
 }
 
-/// A query in the configuration. It has either `file` or `janusql`.
+/// A query in the configuration. It has either `file` or a text.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DeclaredQuery {
-    /// The file that holds it.
+    /// The file that holds it. The extension names its language, or else that is Janus-QL.
     pub file: Option<PathBuf>,
-    /// Its text.
-    pub janusql: Option<String>,
+    /// Its text and options.
+    #[serde(flatten)]
+    pub query: QueryRequest,
     /// Where it starts the first time. The default is the live end.
     pub from: Option<StartAt>,
     /// How long its results are kept. The default is for ever.

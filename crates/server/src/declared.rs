@@ -1,5 +1,6 @@
 //! Brings the store into line with the streams and queries of the configuration. This deletes nothing.
 
+use bifrons::Language;
 use bifrons::live::{Definition, Live, Start};
 use bifrons_connect::Connectors;
 
@@ -8,7 +9,9 @@ use crate::error::StartError;
 
 pub async fn configure_streams(live: &Live, config: &Config) -> Result<(), StartError> {
     for (name, request) in &config.streams {
-        let settings = request.settings();
+        let settings = request
+            .settings()
+            .map_err(|error| StartError::Config(format!("the stream \"{name}\": {error}")))?;
         if !live.stream(name).is_ok_and(|stream| stream.settings == settings) {
             live.configure(name, settings).await?;
         }
@@ -30,14 +33,18 @@ async fn start_query(
     id: &str,
     query: &DeclaredQuery,
 ) -> Result<(), StartError> {
-    let text = match (&query.file, &query.janusql) {
-        (Some(path), None) => read_text(path)?,
-        (None, Some(text)) => text.clone(),
-        _ => return Err(StartError::Config("give it either file or janusql".into())),
-    };
-    let definition = Definition { retention_ms: query.retention.map(|ms| ms.0), ..Definition::new(text) };
+    let mut request = query.query.clone();
+    if let Some(path) = &query.file {
+        if request.has_text() {
+            return Err(StartError::Config("give it either a file or a text".into()));
+        }
+        request.set(Language::of_path(path).unwrap_or_default(), read_text(path)?);
+    }
+    let definition = request.definition().map_err(|error| StartError::Config(error.to_string()))?;
+    let definition = Definition { retention_ms: query.retention.map(|ms| ms.0), ..definition };
     let is_same = |stored: &Definition| {
         stored.text.trim().lines().eq(definition.text.trim().lines())
+            && (stored.language, &stored.options) == (definition.language, &definition.options)
             && stored.retention_ms == definition.retention_ms
     };
     let status = match live.query(id) {

@@ -89,10 +89,7 @@ impl Download {
                 }
             });
             let Some(batch) = next? else { break };
-            writer.write(&batch?)?;
-            if self.is_live {
-                writer.flush()?;
-            }
+            if self.is_live { writer.follow(&batch?)? } else { writer.write(&batch?)? }
         }
         writer.finish()?;
         Ok(())

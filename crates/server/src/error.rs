@@ -3,10 +3,13 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use bifrons::input::ReadError;
+use bifrons::input::{ReadError, TableOptions};
 use bifrons::output::WriteError;
 use bifrons::{Error, QueryError, StoreError};
+use itertools::Itertools;
 use serde_json::{Value, json};
+
+use crate::definition::Unclear;
 
 /// Why a server does not start. Its operator must act.
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -130,6 +133,14 @@ impl From<Error> for Refusal {
     }
 }
 
+impl From<Unclear> for Refusal {
+    fn from(error: Unclear) -> Self {
+        let is_incomplete = matches!(error, Unclear::NoText);
+        let status = if is_incomplete { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::BAD_REQUEST };
+        Self::new(status, error.to_string())
+    }
+}
+
 impl From<QueryError> for Refusal {
     fn from(error: QueryError) -> Self {
         let ((line, column), span) = (error.line_and_column(), error.span());
@@ -156,12 +167,13 @@ impl From<ReadError> for Refusal {
         };
         let message = error.to_string();
         // The readers' messages name the command line's flags.
-        let help = [
-            ("--time", "over HTTP, that is ?time_predicate=IRI"),
-            ("--skip-bad", "over HTTP, that is ?skip_bad"),
-        ]
-        .into_iter()
-        .find_map(|(flag, help)| message.contains(flag).then(|| ("help", help.into())));
+        let flags = message.split(|letter: char| !letter.is_ascii_lowercase() && letter != '-');
+        let parameters = flags.filter_map(|word| word.strip_prefix("--")).map(|flag| flag.replace('-', "_"));
+        let parameters =
+            parameters.filter(|name| name == "skip_bad" || TableOptions::KEYS.contains(&&**name));
+        let help =
+            parameters.unique().map(|name| format!("?{name}")).reduce(|all, next| all + " or " + &next);
+        let help = help.map(|names| ("help", format!("over HTTP, that is {names}").into()));
         let facts = line.map(|line| ("line", line.into())).into_iter().chain(help).collect();
         Self { facts, ..Self::new(status, message) }
     }

@@ -1,30 +1,30 @@
 //! Queries that belong to one request: one-shot queries, backtests, followed queries and explanations.
 
+use axum::Json;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use bifrons::follow::Following;
-use bifrons::live::Start;
+use bifrons::live::{Definition, Start};
 use bifrons::output::{OutputFormat, Shape};
 use bifrons::{Bounds, Query, Store};
 use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
+use crate::definition::QueryRequest;
 use crate::download::{self, Download};
 use crate::error::{Refusal, Result, blocking};
-use crate::extract::{JsonBody, Parameters, QueryText, body_text, content_type};
+use crate::extract::{JsonBody, Parameters, body_text, content_type};
 use crate::values::{Flag, Time};
-use crate::{App, Shared, negotiate};
+use crate::{App, Shared, columns, negotiate};
 
 /// A query and its options, which may be in the JSON body or in the URL.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Fields {
-    #[serde(alias = "sparql", alias = "query")]
-    janusql: Option<String>,
-    sql: Option<String>,
-    promql: Option<String>,
-    base_iri: Option<String>,
+    #[serde(flatten)]
+    query: QueryRequest,
     from: Option<Time>,
     to: Option<Time>,
     format: Option<String>,
@@ -32,10 +32,9 @@ struct Fields {
 }
 
 pub struct Evaluation {
-    text: String,
-    base_iri: Option<String>,
+    definition: Definition,
     bounds: Bounds,
-    format: Option<OutputFormat>,
+    format: Option<String>,
     follows: bool,
 }
 
@@ -43,36 +42,46 @@ impl<S: Send + Sync> FromRequest<S> for Evaluation {
     type Rejection = Refusal;
 
     async fn from_request(mut request: Request, state: &S) -> Result<Self> {
-        let Parameters::<Fields>(url) = axum::RequestExt::extract_parts(&mut request).await?;
-        let body = match content_type(request.headers()).as_str() {
-            "application/json" => JsonBody::from_request(request, state).await?.0,
+        // The URL is read by itself first, so that a mistake there is refused as on any other route.
+        axum::RequestExt::extract_parts::<Parameters<Fields>>(&mut request).await?;
+        let Parameters::<Map<_, _>>(mut all) = axum::RequestExt::extract_parts(&mut request).await?;
+        match content_type(request.headers()).as_str() {
+            "application/json" => {
+                let JsonBody::<Map<_, _>>(body) = JsonBody::from_request(request, state).await?;
+                all.extend(body.into_iter().filter(|(_, value)| !value.is_null()));
+            }
+            "application/sql" => all.extend([("sql".into(), body_text(request).await?.into())]),
             "application/sparql-query" | "text/plain" => {
-                Fields { janusql: Some(body_text(request).await?), ..Fields::default() }
+                all.extend([("janusql".into(), body_text(request).await?.into())]);
             }
             other => {
                 let message = format!(
-                    "the Content-Type is \"{other}\": send the query itself as application/sparql-query, or \
-                     {{\"janusql\": …}} as application/json"
+                    "the Content-Type is \"{other}\": send the query itself as application/sql or \
+                     application/sparql-query, or send application/json with the field janusql, sql or promql"
                 );
                 return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
             }
-        };
-        let format = body.format.or(url.format).map(|name| name.parse::<OutputFormat>()).transpose();
-        let (from, to) = (body.from.or(url.from), body.to.or(url.to));
+        }
+        let Fields { query, from, to, format, follow } = serde_json::from_value(all.into())
+            .map_err(|error| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))?;
         Ok(Self {
-            text: QueryText { janusql: body.janusql, sparql: None, sql: body.sql, promql: body.promql }
-                .take()?,
-            base_iri: body.base_iri.or(url.base_iri),
+            definition: query.definition()?,
             bounds: Bounds { from: from.map(|time| time.0), to: to.map(|time| time.0) },
-            format: format.map_err(|error| Refusal::bad_request(error.to_string()))?,
-            follows: body.follow.or(url.follow).unwrap_or_default().0,
+            format,
+            follows: follow.unwrap_or_default().0,
         })
     }
 }
 
 impl Evaluation {
     fn prepare(&self, store: &Store) -> bifrons::Result<Query> {
-        store.prepare(&self.text, self.base_iri.as_deref())
+        let Definition { language, text, options, .. } = &self.definition;
+        store.prepare_in(*language, text, options)
+    }
+
+    fn format(&self) -> Result<Option<OutputFormat>> {
+        let format = self.format.as_deref().map(str::parse::<OutputFormat>).transpose();
+        format.map_err(|error| Refusal::bad_request(error.to_string()))
     }
 }
 
@@ -88,7 +97,7 @@ pub async fn run(State(app): Shared, headers: HeaderMap, evaluation: Evaluation)
     if evaluation.follows {
         return follow(&app, &headers, evaluation).await;
     }
-    let Evaluation { bounds, format, .. } = evaluation;
+    let (bounds, format) = (evaluation.bounds, evaluation.format()?);
     answer(
         &app,
         move |store| evaluation.prepare(store),
@@ -117,12 +126,10 @@ async fn follow(app: &App, headers: &HeaderMap, evaluation: Evaluation) -> Resul
     if evaluation.bounds.to.is_some() {
         return Err(Refusal::bad_request("a followed query has no last instant: leave out to, or follow"));
     }
-    let turn = app.limits.start_download()?;
-    let options = bifrons::QueryOptions { base_iri: evaluation.base_iri.clone(), ..Default::default() };
-    let definition = bifrons::live::Definition { options, ..bifrons::live::Definition::new(&evaluation.text) };
-    let following = Following::register(&app.live, definition).await?;
+    let (turn, named) = (app.limits.start_download()?, evaluation.format()?);
+    let following = Following::register(&app.live, evaluation.definition).await?;
     let (schema, shape) = (following.schema().clone(), following.shape());
-    let format = choose_format(evaluation.format, headers, shape)?;
+    let format = choose_format(named, headers, shape)?;
     Following::check_format(format)?;
     app.connectors.check(following.inputs())?;
     following.start(evaluation.bounds.from.map_or(Start::LiveEnd, Start::At)).await?;
@@ -134,4 +141,17 @@ async fn follow(app: &App, headers: &HeaderMap, evaluation: Evaluation) -> Resul
 pub async fn explain(State(app): Shared, evaluation: Evaluation) -> Result<String> {
     let _turn = app.limits.start_download()?;
     blocking(move || evaluation.prepare(app.live.store())?.explain(evaluation.bounds)).await
+}
+
+/// What a query would give, without running it.
+pub async fn check(State(app): Shared, evaluation: Evaluation) -> Result<Json<Value>> {
+    let _turn = app.limits.start_download()?;
+    let query = blocking(move || evaluation.prepare(app.live.store())).await?;
+    Ok(Json(json!({
+        "columns": columns::describe(query.schema(), query.shape()),
+        "key": query.key().unwrap_or_default(),
+        "step_ms": query.step_ms(),
+        "streams": query.streams(),
+        "refusal": query.refusal(),
+    })))
 }

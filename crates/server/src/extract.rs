@@ -2,10 +2,10 @@
 
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::HeaderMap;
 use axum::http::header::{AsHeaderName, CONTENT_TYPE};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
-use serde::Deserialize;
+
 use serde::de::DeserializeOwned;
 
 use crate::error::{Refusal, Result};
@@ -65,46 +65,4 @@ pub fn essence(media_type: &str) -> String {
 /// The [`essence`] of the body's type, which is empty if it has none.
 pub fn content_type(headers: &HeaderMap) -> String {
     essence(header_text(headers, CONTENT_TYPE).unwrap_or_default())
-}
-
-/// The one query of a request, from the fields that name the languages.
-#[derive(Deserialize)]
-pub struct QueryText {
-    pub janusql: Option<String>,
-    pub sparql: Option<String>,
-    pub sql: Option<String>,
-    pub promql: Option<String>,
-}
-
-impl QueryText {
-    pub fn take(self) -> Result<String> {
-        let unsupported = |language| {
-            Refusal::bad_request(format!(
-                "{language} is not supported: send Janus-QL, RSP-QL or SPARQL in the field janusql"
-            ))
-        };
-        match (self.janusql, self.sparql, self.sql, self.promql) {
-            (Some(text), None, None, None) | (None, Some(text), None, None) => {
-                refuse_password(&text).map(|()| text)
-            }
-            (None, None, Some(_), None) => Err(unsupported("SQL")),
-            (None, None, None, Some(_)) => Err(unsupported("PromQL")),
-            (None, None, None, None) => {
-                Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, "missing field `janusql`"))
-            }
-            _ => Err(Refusal::bad_request("send one query, in one language")),
-        }
-    }
-}
-
-/// A query is stored and shown to every client, so a broker's password has no place in it.
-fn refuse_password(query: &str) -> Result<()> {
-    let query = query.to_ascii_lowercase();
-    let addresses = ["<mqtt://", "<mqtts://"].into_iter().flat_map(|start| query.split(start).skip(1));
-    if addresses.flat_map(|address| address.split(['/', '>']).next()).any(|authority| authority.contains('@'))
-    {
-        let message = "a broker's user and password belong in --mqtt or bifrons.toml, and not in a query";
-        return Err(Refusal::bad_request(message));
-    }
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bifrons::arrow::array::{Array, AsArray, RecordBatch, StringArray};
 use bifrons::live::{Origin, QueryResult};
-use bifrons::output::JsonRows;
+use bifrons::output::{JsonRows, Shape};
 use bifrons::oxrdf::vocab::xsd;
 use bifrons::term::Spelled;
 use bifrons::time;
@@ -27,12 +27,33 @@ pub enum Terms {
     SparqlJson,
 }
 
+/// How the cells of a query's rows are written.
+#[derive(Clone, Copy)]
+pub enum Style {
+    /// As JSON's own values.
+    Typed,
+    /// As the client has asked, or else as is usual on its channel.
+    Terms(Option<Terms>),
+}
+
+impl Style {
+    pub fn new(shape: Shape, terms: Option<Terms>) -> Self {
+        if shape == Shape::Rows { Self::Typed } else { Self::Terms(terms) }
+    }
+}
+
+/// Rows as an array of objects.
+pub fn rows(batch: &RecordBatch, style: Style, text: &mut Vec<u8>) -> Result<()> {
+    Rows::new(batch, style, Terms::Json)?.write(0..batch.num_rows(), text);
+    Ok(())
+}
+
 /// `{seq, window_end, revision, source, rows}`, on one line.
-pub fn stored(result: &QueryResult, terms: Option<Terms>, text: &mut Vec<u8>) -> Result<()> {
+pub fn stored(result: &QueryResult, style: Style, text: &mut Vec<u8>) -> Result<()> {
     text.push(b'{');
     write_identity(result, text);
     text.extend_from_slice(b"\"rows\":");
-    Rows::new(&result.rows, terms.unwrap_or(Terms::Json))?.write(0..result.rows.num_rows(), text);
+    rows(&result.rows, style, text)?;
     text.push(b'}');
     Ok(())
 }
@@ -41,7 +62,7 @@ pub fn stored(result: &QueryResult, terms: Option<Terms>, text: &mut Vec<u8>) ->
 pub fn frames(
     id: &str,
     result: &QueryResult,
-    terms: Option<Terms>,
+    style: Style,
     is_whole: bool,
 ) -> Result<impl Iterator<Item = Vec<u8>> + Send + use<>> {
     let mut head = b"{\"query_id\":".to_vec();
@@ -49,9 +70,8 @@ pub fn frames(
     _ = write!(head, ",\"type\":\"result\",\"timestamp\":{},", result.window_end);
     write_identity(result, &mut head);
     head.extend_from_slice(b"\"bindings\":");
-    let (is_live, count) = (result.origin == Origin::Live, result.rows.num_rows());
-    let mut rows =
-        Rows::new(&result.rows, terms.unwrap_or(if is_live { Terms::Plain } else { Terms::Ntriples }))?;
+    let (is_live, count) = (result.origin != Origin::Historical, result.rows.num_rows());
+    let mut rows = Rows::new(&result.rows, style, if is_live { Terms::Plain } else { Terms::Ntriples })?;
     let (frames, rows_each) = if is_live && !is_whole { (count, 1) } else { (1, count) };
     Ok((0..frames).map(move |frame| {
         let mut text = Vec::with_capacity(2 * head.len());
@@ -64,7 +84,11 @@ pub fn frames(
 
 fn write_identity(result: &QueryResult, text: &mut Vec<u8>) {
     let QueryResult { seq, revision, .. } = result;
-    let source = if result.origin == Origin::Live { "live" } else { "historical" };
+    let source = match result.origin {
+        Origin::Live => "live",
+        Origin::Historical => "historical",
+        Origin::Arrival => "arrival",
+    };
     let window_end = time::format(result.window_end);
     _ = write!(text, r#""seq":{seq},"window_end":"{window_end}","revision":{revision},"source":"{source}","#);
 }
@@ -76,7 +100,9 @@ enum Rows {
 }
 
 impl Rows {
-    fn new(batch: &RecordBatch, terms: Terms) -> Result<Self> {
+    fn new(batch: &RecordBatch, style: Style, usual: Terms) -> Result<Self> {
+        let Style::Terms(terms) = style else { return Ok(Self::Json(JsonRows::typed(batch)?)) };
+        let terms = terms.unwrap_or(usual);
         if terms == Terms::Json {
             return Ok(Self::Json(JsonRows::new(batch)?));
         }

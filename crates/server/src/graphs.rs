@@ -56,7 +56,8 @@ pub async fn replace(
     body: Body,
 ) -> Result<Json<Value>> {
     // A static graph has no timestamps, and is read strictly.
-    let format = match upload::format(&headers, target.format.as_deref())? {
+    let format = match upload::format(&headers, target.format.as_deref().map(str::parse).transpose()?, None)?
+    {
         InputFormat::EventLines if content_type(&headers) == "application/n-triples" => InputFormat::NTriples,
         InputFormat::EventLines => InputFormat::NQuads,
         format => format,

@@ -1,47 +1,75 @@
 //! Storing events. A request is stored whole or not at all, and answered once it is synced.
 //!
-//! A body that fits in memory becomes one commit of the write-ahead log. A longer one streams into segments, as
-//! a file does.
+//! A body that fits in memory becomes one commit of the write-ahead log. A longer one, and one of metrics,
+//! streams into segments, as a file does.
+
+use std::path::Path;
 
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use bifrons::arrow::array::RecordBatch;
-use bifrons::input::{self, BadInput, Input, InputFormat, ReadError, ReadOptions, Summary, Timing};
+use bifrons::input::{
+    self, BadInput, Input, InputFormat, ReadError, ReadOptions, Summary, TableOptions, Timing,
+};
 use bifrons::live::{Append, Appended};
-use bifrons::{LoadOptions, Repeats, Source};
+use bifrons::{Decoding, LoadOptions, Loaded, Repeats, Source, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Refusal, Result, blocking};
 use crate::extract::{Name, Parameters};
 use crate::limits::{HELD_BODY_BYTES_MAX, HELD_TEXT_BYTES_MAX, IDEMPOTENCY_KEY_BYTES_MAX};
+use crate::table_words::TableWords;
 use crate::upload::{self, Held, SMALL_BYTES, Upload};
 use crate::values::Flag;
 use crate::{App, Shared};
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Reading {
     format: Option<String>,
+    /// What the sender calls the body. Its extension tells the format, and errors use it. No file is opened.
+    file_name: Option<String>,
     #[serde(alias = "skip-bad")]
     skip_bad: Flag,
-    #[serde(alias = "time-predicate", alias = "time")]
-    time_predicate: Option<String>,
+    /// The time column of a table, or the predicate that gives RDF its times.
+    #[serde(alias = "time-predicate", alias = "time_predicate")]
+    time: Option<String>,
     base_iri: Option<String>,
     /// Names the sender, which then has a watermark of its own.
     source: String,
+    #[serde(flatten)]
+    table: TableWords,
 }
 
 impl Reading {
-    fn options(&self, timing: Timing) -> Result<ReadOptions> {
-        let predicate = self.time_predicate.as_deref().map(input::time_predicate).transpose()?;
-        Ok(ReadOptions {
-            timing: predicate.map_or(timing, Timing::Predicate),
+    fn body_name(&self) -> String {
+        self.file_name.as_deref().unwrap_or(upload::NAME).to_owned()
+    }
+
+    /// How to read the body, by what the request says and else by the settings of its stream.
+    fn decoding(&self, app: &App, stream: &str, headers: &HeaderMap) -> Result<(InputFormat, ReadOptions)> {
+        let given = ReadOptions {
             base_iri: self.base_iri.clone(),
             skip_bad: self.skip_bad.0,
+            table: self.table.over(TableOptions { time: self.time.clone(), ..TableOptions::default() })?,
             ..ReadOptions::default()
-        })
+        };
+        let Decoding { format: declared, mut options } = app.live.store().decoding(stream, given)?;
+        let named = match (&self.format, &self.file_name) {
+            (Some(name), _) => Some(name.parse()?),
+            (None, Some(file_name)) => match InputFormat::of_stream_path(Path::new(file_name)) {
+                Ok(InputFormat::EventLines) | Err(_) if declared.is_some() => declared,
+                told => Some(told?),
+            },
+            (None, None) => None,
+        };
+        let format = upload::format(headers, named, declared)?;
+        if let Some(predicate) = self.time.as_deref().filter(|_| !format.is_table()) {
+            options.timing = Timing::Predicate(input::time_predicate(predicate)?);
+        }
+        Ok((format, options))
     }
 }
 
@@ -69,22 +97,24 @@ pub async fn append(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Stored>> {
-    let format = upload::format(&headers, reading.format.as_deref())?;
-    let idempotency_key = idempotency_key(&headers)?;
+    let (name, idempotency_key) = (reading.body_name(), idempotency_key(&headers)?);
     let upload = Upload::hold(body, &headers, &app.limits).await?;
-    let mut options = reading.options(Timing::Clock(app.live.clock().now_ms()))?;
+    let (format, mut options) = reading.decoding(&app, &stream, &headers)?;
+    if matches!(options.timing, Timing::Stated) {
+        options.timing = Timing::Clock(app.live.clock().now_ms());
+    }
     // Two requests with equal content are two observations, with blank nodes of their own.
     options.blank_scope = fastrand::u128(..);
-    if let Some(body) = upload.whole() {
+    if let Some(body) = upload.whole().filter(|_| !format.is_metrics()) {
         let (mut parsed, mut parser) = (None, None);
         // A few lines take less time to parse than to hand to another thread.
         if body.bytes <= SMALL_BYTES && is_line_by_line(format, &options) {
-            parsed = parse(body.clone(), format, options.clone(), SMALL_BYTES as u64)?;
+            parsed = parse(&name, body.clone(), format, options.clone(), SMALL_BYTES as u64)?;
         }
         if parsed.is_none() {
             parser = Some(app.limits.parsers.take(1).await);
-            let options = options.clone();
-            parsed = blocking(move || Ok(parse(body, format, options, HELD_TEXT_BYTES_MAX)?)).await?;
+            let (name, options) = (name.clone(), options.clone());
+            parsed = blocking(move || Ok(parse(&name, body, format, options, HELD_TEXT_BYTES_MAX)?)).await?;
         }
         if let Some((batches, summary)) = parsed {
             let append =
@@ -105,7 +135,11 @@ pub async fn append(
         return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
     }
     let repeats = idempotency_key.map_or(Repeats::Never, Repeats::SameKey);
-    store_segments(&app, stream, upload, format, LoadOptions { read: options, repeats, progress: None }).await
+    let options = LoadOptions { read: options, repeats, progress: None };
+    store_segments(&app, (name, upload, format), options, move |store, sources, options| {
+        store.load(&stream, sources, options)
+    })
+    .await
 }
 
 /// Stores a file as `bifrons load` does: its events need times of their own, and the same content counts once.
@@ -116,10 +150,29 @@ pub async fn load(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Stored>> {
-    let format = upload::format(&headers, reading.format.as_deref())?;
+    let (format, read) = reading.decoding(&app, &stream, &headers)?;
     let repeats = idempotency_key(&headers)?.map_or(Repeats::SameContent, Repeats::SameKey);
-    let options = LoadOptions { read: reading.options(Timing::Stated)?, repeats, progress: None };
-    store_segments(&app, stream, Upload::new(body), format, options).await
+    let (file, options) =
+        ((reading.body_name(), Upload::new(body), format), LoadOptions { read, repeats, progress: None });
+    store_segments(&app, file, options, move |store, sources, options| store.load(&stream, sources, options))
+        .await
+}
+
+/// Stores a static table, in place of what it held.
+pub async fn replace_table(
+    State(app): Shared,
+    Name(table): Name,
+    Parameters(reading): Parameters<Reading>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Stored>> {
+    let (format, read) = reading.decoding(&app, &table, &headers)?;
+    let (file, options) =
+        ((reading.body_name(), Upload::new(body), format), LoadOptions { read, ..LoadOptions::default() });
+    store_segments(&app, file, options, move |store, sources, options| {
+        store.load_table(&table, sources, options)
+    })
+    .await
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
@@ -135,18 +188,20 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
 
 /// Whether the input is read in bounded memory, and not as one document.
 fn is_line_by_line(format: InputFormat, options: &ReadOptions) -> bool {
-    format == InputFormat::EventLines && !matches!(options.timing, Timing::Predicate(_))
+    matches!(format, InputFormat::EventLines | InputFormat::Csv | InputFormat::Json)
+        && !matches!(options.timing, Timing::Predicate(_))
 }
 
 /// The events of a body, unless it is longer than `bytes_max` once it is decompressed.
 fn parse(
+    name: &str,
     body: Held,
     format: InputFormat,
     options: ReadOptions,
     bytes_max: u64,
 ) -> Result<Option<(Vec<RecordBatch>, Summary)>, ReadError> {
     let (options, mut batches) = (ReadOptions { bytes_max: Some(bytes_max), ..options }, Vec::new());
-    let outcome = input::read(Input::new(upload::NAME, body), format, &options, |batch| {
+    let outcome = input::read(Input::new(name, body), format, &options, |batch| {
         batches.push(batch);
         Ok(())
     });
@@ -158,10 +213,9 @@ fn parse(
 
 async fn store_segments(
     app: &App,
-    stream: String,
-    upload: Upload,
-    format: InputFormat,
+    (name, upload, format): (String, Upload, InputFormat),
     mut options: LoadOptions,
+    load: impl FnOnce(&Store, Vec<Source<'_>>, &LoadOptions) -> bifrons::Result<Loaded> + Send + 'static,
 ) -> Result<Json<Stored>> {
     options.read.bytes_max =
         (!is_line_by_line(format, &options.read)).then_some(app.limits.document_bytes_max());
@@ -169,7 +223,7 @@ async fn store_segments(
         (app.limits.loads.take(1).await, app.live.store().clone(), upload.into_reader());
     let loaded = blocking(move || {
         let _turn = turn;
-        store.load(&stream, vec![Source::reader(upload::NAME, reader, format)], &options)
+        load(&store, vec![Source::reader(&name, reader, format)], &options)
     });
     let loaded = loaded.await?;
     let stored = Stored::skipping(loaded.skipped, loaded.first_skipped);

@@ -21,9 +21,11 @@
 //! - A reply that fails midway is broken off, so that no client takes it for complete.
 //! - A slow reader delays only itself.
 
+mod columns;
 mod config;
 mod console;
 mod declared;
+mod definition;
 mod download;
 mod error;
 mod evaluate;
@@ -44,6 +46,7 @@ mod socket;
 mod sparql;
 mod status;
 mod streams;
+mod table_words;
 mod upload;
 mod values;
 
@@ -58,6 +61,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use crate::config::{Config, DeclaredQuery, Settings};
+pub use crate::definition::QueryRequest;
 pub use crate::error::StartError;
 use crate::guard::Guard;
 use crate::limits::Limits;

@@ -83,7 +83,12 @@ pub async fn show(State(app): Shared) -> impl IntoResponse {
         labels(&[("broker", &source.broker), ("topic", &source.topic), ("stream", &source.stream)])
     });
     page.families(SINKS, &connectors.sinks, |sink| {
-        labels(&[("broker", &sink.broker), ("topic", &sink.topic), ("query", &sink.query)])
+        labels(&[
+            ("sink", &sink.name),
+            ("broker", &sink.broker),
+            ("topic", &sink.topic),
+            ("query", &sink.query),
+        ])
     });
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0)
 }

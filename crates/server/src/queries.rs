@@ -8,10 +8,11 @@ use bifrons::time;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::Shared;
+use crate::definition::{QueryRequest, field_of};
 use crate::error::{Refusal, Result};
-use crate::extract::{Name, Parameters, QueryText};
-use crate::values::{Milliseconds, StartAt};
+use crate::extract::{Name, Parameters};
+use crate::values::{Flag, Milliseconds, StartAt};
+use crate::{Shared, columns};
 
 /// Janus stores this and shows it, and it has no other effect.
 const BASELINE_MODE: &str = "baseline_mode";
@@ -20,9 +21,8 @@ const BASELINE_MODE: &str = "baseline_mode";
 pub struct Registration {
     query_id: String,
     #[serde(flatten)]
-    text: QueryText,
+    query: QueryRequest,
     baseline_mode: Option<String>,
-    base_iri: Option<String>,
     #[serde(alias = "retention_ms")]
     retention: Option<Milliseconds>,
 }
@@ -48,10 +48,9 @@ pub async fn register(State(app): Shared, Json(request): Json<Registration>) -> 
         return Err(Refusal::bad_request("no URL can name that id").for_janus("Registry"));
     }
     let definition = Definition {
-        options: bifrons::QueryOptions { base_iri: request.base_iri, ..Default::default() },
         retention_ms: request.retention.map(|ms| ms.0),
         labels: [(BASELINE_MODE.to_owned(), mode.to_owned())].into(),
-        ..Definition::new(request.text.take()?)
+        ..request.query.definition()?
     };
     let status = app.live.register(&id, definition).await.map_err(janus("Registry"))?;
     Ok(Json(json!({
@@ -62,34 +61,54 @@ pub async fn register(State(app): Shared, Json(request): Json<Registration>) -> 
     })))
 }
 
-pub async fn list(State(app): Shared) -> Json<Value> {
-    let ids: Vec<_> = app.live.queries().into_iter().map(|query| query.id).collect();
-    Json(json!({"queries": ids, "total": ids.len()}))
+/// Janus reads no parameters here, so its clients may send any.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Listing {
+    statuses: Flag,
+}
+
+pub async fn list(State(app): Shared, Parameters(listing): Parameters<Listing>) -> Json<Value> {
+    let queries = app.live.queries();
+    let ids: Vec<_> = queries.iter().map(|query| &query.id).collect();
+    let mut body = json!({"queries": ids, "total": ids.len()});
+    if listing.statuses.0 {
+        body["statuses"] = queries.iter().map(describe).collect();
+    }
+    Json(body)
 }
 
 pub async fn show(State(app): Shared, Name(id): Name) -> Result<Json<Value>> {
-    let query = app.live.query(&id)?;
+    Ok(Json(describe(&app.live.query(&id)?)))
+}
+
+fn describe(query: &QueryStatus) -> Value {
     let inputs: Vec<_> = (query.inputs.iter())
         .map(|input| json!({"iri": input.iri, "stream": input.stream, "is_live": input.is_live}))
         .collect();
-    Ok(Json(json!({
-        "query_id": id,
+    json!({
+        "query_id": query.id,
         "query_text": query.definition.text,
         "baseline_mode": query.definition.labels.get(BASELINE_MODE).map_or("Aggregate", String::as_str),
         "registered_at": query.registered_at_ms.div_euclid(1000),
         "execution_count": query.starts,
         "is_running": query.state.is_running(),
-        "status": status(&query),
+        "status": status(query),
+        "language": field_of(query.definition.language),
         "silence": query.silence.as_ref().map(ToString::to_string),
         "inputs": inputs,
         "variables": query.schema.fields().iter().map(|field| field.name()).collect::<Vec<_>>(),
+        "columns": columns::describe(&query.schema, query.shape),
+        "key": query.key.as_deref().unwrap_or_default(),
+        "step_ms": query.step_ms,
+        "lag_ms": query.lag_ms,
         "last_seq": query.last_seq,
         "last_window_end": query.last_instant_ms.map(time::format),
         "revisions": query.revisions,
         "unrevised_events": query.unrevised_events,
         "skipped_ms": query.skipped_ms,
         "retention_ms": query.definition.retention_ms,
-    })))
+    })
 }
 
 fn status(query: &QueryStatus) -> String {

@@ -16,7 +16,7 @@ use serde::de::IgnoredAny;
 
 use crate::error::{Refusal, Result};
 use crate::extract::{Name, Parameters, header_text};
-use crate::frames::{self, Terms};
+use crate::frames::{self, Style, Terms};
 use crate::limits::KEEP_ALIVE;
 use crate::values::Flag;
 use crate::{App, Shared, download, negotiate, socket};
@@ -29,7 +29,7 @@ const UNBUFFERED: (&str, &str) = ("x-accel-buffering", "no");
 pub struct Wanted {
     pub after: Option<u64>,
     pub terms: Option<Terms>,
-    pub revisions: Flag,
+    pub revisions: Option<Flag>,
     limit: Option<usize>,
     follow: Flag,
     /// The guard has read this.
@@ -61,8 +61,9 @@ pub async fn read(
         return socket::open(app, upgrade, &query, wanted);
     }
     let subscription = app.live.subscribe(&id, wanted.after.unwrap_or(0))?;
+    let style = Style::new(query.shape, wanted.terms);
     if negotiate::accepted(&headers).first().is_some_and(|(range, _)| range == "text/event-stream") {
-        return Ok(events(&app, subscription, &wanted));
+        return Ok(events(&app, subscription, style, wanted.limit));
     }
     let results = if wanted.follow.0 {
         download::until_shutdown(&app, subscription.into_stream()).left_stream()
@@ -71,7 +72,7 @@ pub async fn read(
     };
     let line = move |result: Result<QueryResult>| {
         let mut text = Vec::new();
-        frames::stored(&result?, wanted.terms, &mut text)?;
+        frames::stored(&result?, style, &mut text)?;
         text.push(b'\n');
         Ok(Bytes::from(text))
     };
@@ -89,15 +90,14 @@ fn stored(subscription: Subscription, last_seq: u64) -> impl Stream<Item = Resul
 }
 
 /// The stream ends after a failure, and the client then reconnects with the id of its latest event.
-fn events(app: &App, subscription: Subscription, wanted: &Wanted) -> Response {
-    let terms = wanted.terms;
+fn events(app: &App, subscription: Subscription, style: Style, limit: Option<usize>) -> Response {
     let event = move |result: Result<QueryResult>| {
         let (result, mut text) = (result?, Vec::new());
-        frames::stored(&result, terms, &mut text)?;
+        frames::stored(&result, style, &mut text)?;
         Ok(Event::default().id(result.seq.to_string()).data(String::from_utf8_lossy(&text)))
     };
     let events = download::until_shutdown(app, subscription.into_stream())
-        .take(wanted.limit.unwrap_or(usize::MAX))
+        .take(limit.unwrap_or(usize::MAX))
         .map(event)
         .boxed();
     let events = stream::unfold(Some(events), async |events| {

@@ -7,7 +7,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_request, map_response_with_state};
 use axum::response::Response;
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, get, post, put};
 
 use crate::error::Refusal;
 use crate::guard::{self, Guard};
@@ -28,10 +28,13 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<App>>)> {
         ("/api/streams", get(streams::list)),
         ("/api/streams/{name}", get(streams::show).post(ingest::append).delete(streams::remove)),
         ("/api/streams/{name}/load", post(ingest::load)),
+        ("/api/streams/{name}/contents", get(streams::contents)),
         ("/api/streams/{name}/flush", post(streams::flush)),
         ("/api/streams/{name}/settings", get(streams::settings).put(streams::configure)),
+        ("/api/tables/{name}", put(ingest::replace_table)),
         ("/api/graphs", get(graphs::list).put(graphs::replace).delete(graphs::remove)),
         ("/api/query", post(evaluate::run)),
+        ("/api/check", post(evaluate::check)),
         ("/api/explain", post(evaluate::explain)),
         ("/sparql", get(sparql::query).post(sparql::query)),
         ("/api/replay/start", post(replay::start)),

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use crate::error::{Refusal, Result};
+use crate::frames::Style;
 use crate::limits::{KEEP_ALIVE, SHUTDOWN_GRACE, SOCKET_MESSAGE_BYTES_MAX};
 use crate::results::Wanted;
 use crate::{App, frames};
@@ -32,12 +33,15 @@ pub fn open(
     }
     let seq = wanted.after.unwrap_or(query.start_seq);
     let live_after = wanted.after.unwrap_or(query.last_seq);
+    let style = Style::new(query.shape, wanted.terms);
+    // The later groups of an early instant come as revisions, and no client may miss those unawares.
+    let has_revisions = wanted.revisions.map_or(query.is_early, |flag| flag.0);
     let (subscription, token) = (app.live.subscribe(&id, seq)?, app.clients.token());
     let upgrade = (upgrade.read_buffer_size(1024))
         .max_message_size(SOCKET_MESSAGE_BYTES_MAX)
         .max_frame_size(SOCKET_MESSAGE_BYTES_MAX);
     Ok(upgrade.on_upgrade(async move |socket| {
-        Session { app, socket, id, wanted, subscription, seq, live_after }.run().await;
+        Session { app, socket, id, style, has_revisions, subscription, seq, live_after }.run().await;
         drop(token);
     }))
 }
@@ -46,7 +50,8 @@ struct Session {
     app: Arc<App>,
     socket: WebSocket,
     id: String,
-    wanted: Wanted,
+    style: Style,
+    has_revisions: bool,
     subscription: Subscription,
     /// The latest result that was dealt with.
     seq: u64,
@@ -117,7 +122,7 @@ impl Session {
 
     async fn send(&mut self, result: QueryResult) -> Result<(), End> {
         let is_past = result.seq <= self.live_after;
-        if is_past && result.origin == Origin::Live {
+        if is_past && result.origin != Origin::Historical {
             self.seq = self.live_after;
             self.subscription = self.app.live.subscribe(&self.id, self.seq)?;
             return Ok(());
@@ -127,9 +132,10 @@ impl Session {
             self.tell("lagged", "dropped_messages", expired.into()).await?;
         }
         self.seq = result.seq;
-        let Wanted { terms, revisions, .. } = self.wanted;
-        if result.revision == 0 || revisions.0 {
-            for frame in frames::frames(&self.id, &result, terms, revisions.0).map_err(End::Failed)? {
+        if result.revision == 0 || self.has_revisions {
+            for frame in
+                frames::frames(&self.id, &result, self.style, self.has_revisions).map_err(End::Failed)?
+            {
                 let text =
                     Utf8Bytes::try_from(frame).map_err(|error| End::Failed(Refusal::internal(error)))?;
                 self.socket.feed(Message::Text(text)).await?;

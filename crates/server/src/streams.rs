@@ -1,20 +1,27 @@
-//! Listing, settings, flushing and deletion of streams.
+//! Listing, contents, settings, flushing and deletion of streams.
 
 use axum::Json;
 use axum::extract::State;
+use bifrons::input::{ReadError, TableOptions};
 use bifrons::live::{StreamSettings, StreamStatus};
-use bifrons::time;
+use bifrons::output::Shape;
+use bifrons::{StreamKind, time};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::Shared;
-use crate::error::Result;
+use crate::error::{Refusal, Result, blocking};
 use crate::extract::{JsonBody, Name};
+use crate::frames::{self, Style};
+use crate::table_words::TableWords;
 use crate::values::Milliseconds;
+use crate::{Shared, columns};
+
+/// How many events a stream's contents show.
+const NEWEST_EVENTS: usize = 20;
 
 /// The settings of a stream as a user writes them. What is absent has its default.
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct SettingsRequest {
     /// How far the watermark stays behind the newest event.
@@ -28,31 +35,43 @@ pub struct SettingsRequest {
     pub retention: Option<Milliseconds>,
     /// The columns that, with the time, identify an event, so that a repeat is ignored.
     pub event_key: Vec<String>,
+    /// The format of input that does not say which it has.
+    pub format: Option<String>,
+    /// How to read a table, as a reply has it.
+    pub table: TableOptions,
+    #[serde(flatten)]
+    words: TableWords,
 }
 
 impl SettingsRequest {
-    pub(crate) fn settings(&self) -> StreamSettings {
+    pub(crate) fn settings(&self) -> Result<StreamSettings, ReadError> {
         let usual = StreamSettings::default();
-        StreamSettings {
+        Ok(StreamSettings {
             delay_ms: self.delay.map_or(usual.delay_ms, |ms| ms.0),
             idle_ms: self.idle.map_or(usual.idle_ms, |ms| ms.0),
             retention_ms: self.retention.map(|ms| ms.0),
             event_key: self.event_key.clone(),
-            ..usual
-        }
+            format: self.format.as_deref().map(str::parse).transpose()?,
+            table: self.words.over(self.table.clone())?,
+        })
     }
 }
 
 fn describe(stream: &StreamStatus) -> Value {
     let (first, last) = stream.time_span_ms.unzip();
+    let is_rdf = stream.kind.is_none_or(|kind| kind == StreamKind::Rdf);
     json!({
         "name": stream.name,
+        "kind": stream.kind,
+        "columns": columns::describe(&stream.columns, if is_rdf { Shape::Solutions } else { Shape::Rows }),
+        "time_column": stream.time_column,
         "events": stream.events,
         "segment_bytes": stream.segment_bytes,
         "first_time": first.map(time::format),
         "last_time": last.map(time::format),
         "watermark": stream.watermark_ms.map(time::format),
         "active_sources": stream.active_sources,
+        "late_events": stream.late_events,
         "future_events": stream.future_events,
         "settings": stream.settings,
     })
@@ -67,6 +86,16 @@ pub async fn show(State(app): Shared, Name(name): Name) -> Result<Json<Value>> {
     Ok(Json(describe(&app.live.stream(&name)?)))
 }
 
+pub async fn contents(State(app): Shared, Name(name): Name) -> Result<Json<Value>> {
+    let store = app.live.store().clone();
+    let read = move || Ok((store.newest(&name, NEWEST_EVENTS)?, store.vocabulary(&name)?));
+    let (((newest, shape), names), mut text) = (blocking(read).await?, Vec::new());
+    frames::rows(&newest, Style::new(shape, None), &mut text)?;
+    let newest: Value = serde_json::from_slice(&text).map_err(Refusal::internal)?;
+    let names = names.into_iter().map(|(name, count)| json!({"name": name, "count": count}));
+    Ok(Json(json!({"newest": newest, "names": Value::from_iter(names)})))
+}
+
 pub async fn settings(State(app): Shared, Name(name): Name) -> Result<Json<StreamSettings>> {
     Ok(Json(app.live.stream(&name)?.settings))
 }
@@ -76,8 +105,9 @@ pub async fn configure(
     Name(name): Name,
     JsonBody(request): JsonBody<SettingsRequest>,
 ) -> Result<Json<StreamSettings>> {
-    app.live.configure(&name, request.settings()).await?;
-    Ok(Json(request.settings()))
+    let settings = request.settings()?;
+    app.live.configure(&name, settings.clone()).await?;
+    Ok(Json(settings))
 }
 
 pub async fn flush(State(app): Shared, Name(name): Name) -> Result<Json<Value>> {

@@ -1,4 +1,4 @@
-//! Bodies of RDF on their way in. A body that is cut off or stalls is an error, and never a shorter body.
+//! Bodies of events on their way in. A body that is cut off or stalls is an error, and never a shorter body.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -58,8 +58,13 @@ impl Drop for Unread {
     }
 }
 
-/// The format that `named` gives, or else the body's type.
-pub fn format(headers: &HeaderMap, named: Option<&str>) -> Result<InputFormat> {
+/// The format that the URL has `named`, or else the body's type. One that is `declared` for the stream comes last,
+/// but before plain text.
+pub fn format(
+    headers: &HeaderMap,
+    named: Option<InputFormat>,
+    declared: Option<InputFormat>,
+) -> Result<InputFormat> {
     let refusal = |message: String| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message);
     let encoding = header_text(headers, header::CONTENT_ENCODING).unwrap_or("identity").to_ascii_lowercase();
     if !matches!(encoding.as_str(), "identity" | "gzip" | "x-gzip" | "zstd") {
@@ -67,13 +72,13 @@ pub fn format(headers: &HeaderMap, named: Option<&str>) -> Result<InputFormat> {
             "the Content-Encoding is {encoding}: send the body plain, or in gzip or zstd"
         )));
     }
-    if let Some(name) = named {
-        return Ok(name.parse()?);
-    }
     let media_type = content_type(headers);
-    InputFormat::from_media_type(&media_type).ok_or_else(|| {
+    let stated = InputFormat::from_media_type(&media_type)
+        .filter(|_| media_type != "text/plain" || declared.is_none());
+    named.or(stated).or(declared).ok_or_else(|| {
         refusal(format!(
-            "the Content-Type is \"{media_type}\": send application/n-quads, application/n-triples, text/turtle, \
+            "the Content-Type is \"{media_type}\": send application/json, application/x-ndjson, text/csv, \
+             application/vnd.apache.parquet, application/n-quads, application/n-triples, text/turtle, \
              application/trig, application/rdf+xml or application/ld+json"
         ))
     })

@@ -17,7 +17,7 @@ macro_rules! deserialize_from_str {
         }
     )+};
 }
-deserialize_from_str!(Flag, Milliseconds, Origin, Size, StartAt, Time, Token);
+deserialize_from_str!(Flag, Milliseconds, Number, Origin, Size, StartAt, Time, Token, Word);
 
 struct Scalar;
 
@@ -77,7 +77,31 @@ impl FromStr for Time {
     }
 }
 
-/// A duration, written as in a query: milliseconds or ISO 8601.
+/// A number, which in a URL is text.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Number(pub f64);
+
+impl FromStr for Number {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| format!("{text:?} is not a number"))
+    }
+}
+
+/// Any value, as text.
+#[derive(Debug)]
+pub(crate) struct Word(pub String);
+
+impl FromStr for Word {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// A duration, written as milliseconds, in ISO 8601, or with units such as `1h30m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Milliseconds(pub u64);
 
@@ -85,7 +109,11 @@ impl FromStr for Milliseconds {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        bifrons::parse_duration(text).map(|ms| Self(ms.unsigned_abs())).map_err(|error| error.to_string())
+        // In capitals, `M` would mean months.
+        let with_units = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
+        let ms = with_units.and_then(|duration| i64::try_from(duration.as_millis()).ok());
+        let ms = ms.map_or_else(|| bifrons::parse_duration(text), Ok).map_err(|error| error.to_string())?;
+        Ok(Self(ms.unsigned_abs()))
     }
 }
 

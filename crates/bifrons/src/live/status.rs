@@ -18,6 +18,8 @@ pub struct StreamStatus {
     pub kind: Option<StreamKind>,
     /// Its columns so far, under their users' names.
     pub columns: SchemaRef,
+    /// The one among them that has the times of its events. A static table has none.
+    pub time_column: Option<String>,
     /// How many events it holds.
     pub events: u64,
     /// The size of its Parquet files, which lack the most recent events.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use bifrons_formats::input;
 use bifrons_log::{Commit, Snapshot, StreamView};
 use itertools::Itertools;
 
@@ -40,6 +41,9 @@ impl Shared {
         StreamStatus {
             name: stream.name().to_owned(),
             kind,
+            time_column: (stream.spec().schema.field_with_name(bifrons_log::TIME).ok())
+                .filter(|field| kind.is_some() && !input::is_hidden(field))
+                .map(|field| input::column_name(field).to_owned()),
             columns: match kind {
                 Some(StreamKind::Metrics) => bifrons_metrics::Table::of(&self.log().snapshot())
                     .map_or_else(|_| Arc::new(Schema::empty()), |table| table.schema()),

@@ -1,12 +1,15 @@
 //! The `bifrons` binary as its users run it.
 
 mod aarhus;
+mod browser;
 mod commands;
+mod console;
 mod manual;
 mod mqtt;
 mod mqtt_broker;
 mod mqtt_safety;
 mod mqtt_sinks;
+mod pipelines;
 mod replay;
 mod serve_aarhus;
 mod serve_client;
@@ -18,6 +21,7 @@ mod serve_results;
 mod serve_safety;
 mod serve_streams;
 mod server;
+mod sql;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -32,10 +36,12 @@ fn main() -> Result<ExitCode> {
     let mut trials = Vec::new();
     trials.extend(aarhus::trials());
     trials.extend(commands::trials());
+    trials.extend(console::trials());
     trials.extend(manual::trials()?);
     trials.extend(mqtt::trials());
     trials.extend(mqtt_safety::trials());
     trials.extend(mqtt_sinks::trials());
+    trials.extend(pipelines::trials());
     trials.extend(replay::trials());
     trials.extend(serve_aarhus::trials());
     trials.extend(serve_client::trials());
@@ -46,6 +52,7 @@ fn main() -> Result<ExitCode> {
     trials.extend(serve_results::trials());
     trials.extend(serve_safety::trials());
     trials.extend(serve_streams::trials());
+    trials.extend(sql::trials());
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 

@@ -84,8 +84,6 @@ fn refusals_have_the_statuses_and_texts_of_janus() {
         .refused(400, "Parse Error: line 2");
     register(json!({"query_id": "x", "janusql": MEAN, "baseline_mode": "mean"}))
         .refused(400, "baseline_mode");
-    register(json!({"query_id": "x", "sql": "SELECT 1"})).refused(400, "SQL is not supported");
-    register(json!({"query_id": "x", "promql": "up"})).refused(400, "PromQL is not supported");
     register(json!({"query_id": "x"})).refused(422, "janusql");
     server.run_query("q", MEAN);
     register(json!({"query_id": "q", "janusql": MEAN})).refused(400, "Registry Error: ");

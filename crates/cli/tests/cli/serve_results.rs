@@ -85,7 +85,7 @@ fn a_backtest_takes_bounds_and_formats() {
     plain("/api/query", "text/turtle").refused(406, "application/x-ndjson");
     plain("/api/query?from=2&to=1", "*/*").refused(400, "after its last");
     server.post("/api/query", json!({"janusql": MEAN, "form": 1})).refused(422, "form");
-    server.post("/api/query", json!({"sql": "SELECT 1"})).refused(400, "not supported");
+
     server
         .post("/api/query", json!({"janusql": MEAN.replace("urn:in", "urn:out")}))
         .refused(400, "no stream \"out\"");

@@ -101,7 +101,7 @@ impl Server {
         #[allow(deprecated, reason = "the alternative to ring needs more than a C compiler to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let arguments: Vec<_> = arguments.iter().map(|&argument| argument.to_owned()).collect();
-        let (process, url) = launch(folder.path(), &arguments);
+        let (process, url) = launch(folder.path(), "0", &arguments);
         let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
         Self { process, url, arguments, token: None, client, folder }
     }
@@ -115,7 +115,13 @@ impl Server {
     /// Kills it if need be, and starts it again on the same store.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.url) = launch(self.folder.path(), &self.arguments);
+        (self.process, self.url) = launch(self.folder.path(), "0", &self.arguments);
+    }
+
+    /// The same on the same port, for a client that reconnects by itself.
+    pub fn restart_in_place(&mut self) {
+        self.kill();
+        self.process = launch(self.folder.path(), self.url.rsplit(':').next().unwrap(), &self.arguments).0;
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -167,6 +173,13 @@ impl Server {
         self.send(request.header("content-type", "application/n-quads").body(lines.into()))
     }
 
+    /// Appends a table. `target` is the stream's name, and whatever follows it in the URL.
+    #[track_caller]
+    pub fn send_rows(&self, target: &str, media_type: &str, rows: impl Into<Vec<u8>>) -> Reply {
+        let request = self.request(Method::POST, &format!("/api/streams/{target}"));
+        self.send(request.header("content-type", media_type).body(rows.into()))
+    }
+
     #[track_caller]
     pub fn flush(&self, stream: &str) {
         self.post(&format!("/api/streams/{stream}/flush"), Value::Null).ok();
@@ -176,6 +189,13 @@ impl Server {
     #[track_caller]
     pub fn run_query(&self, id: &str, text: &str) {
         self.post("/api/queries", json!({"query_id": id, "janusql": text})).ok();
+        self.post(&format!("/api/queries/{id}/start"), Value::Null).ok();
+    }
+
+    /// The same in SQL.
+    #[track_caller]
+    pub fn run_sql(&self, id: &str, text: &str) {
+        self.post("/api/queries", json!({"query_id": id, "sql": text})).ok();
         self.post(&format!("/api/queries/{id}/start"), Value::Null).ok();
     }
 
@@ -215,10 +235,10 @@ impl Server {
     }
 }
 
-fn launch(folder: &Path, arguments: &[String]) -> (Process, String) {
+fn launch(folder: &Path, port: &str, arguments: &[String]) -> (Process, String) {
     let log = folder.join("server.log");
     let mut command = command(folder);
-    command.args(["serve", "--port", "0", "--data", "store"]).args(arguments);
+    command.args(["serve", "--port", port, "--data", "store"]).args(arguments);
     let mut process = Process(command.stderr(File::create(&log).unwrap()).spawn().unwrap());
     let url = eventually("the server to listen", || {
         let has_ended = process.0.try_wait().unwrap().is_some();

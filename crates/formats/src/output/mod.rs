@@ -34,7 +34,7 @@ mod values;
 
 use std::io::{self, Write};
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Fields, Schema};
 use arrow::error::ArrowError;
 use arrow::record_batch::RecordBatch;
 
@@ -137,6 +137,8 @@ pub struct Writer<W> {
     destination: W,
     body: Body,
     text: Vec<u8>,
+    format: OutputFormat,
+    fields: Fields,
 }
 
 impl<W: Write> Writer<W> {
@@ -153,7 +155,7 @@ impl<W: Write> Writer<W> {
             Shape::Rows => Body::Typed(Typed::new(format, schema, &mut text)?),
             _ => Body::of_terms(format, shape, schema, &mut text)?,
         };
-        Ok(Self { destination, body, text })
+        Ok(Self { destination, body, text, format, fields: schema.fields().clone() })
     }
 
     /// Writes the rows of a batch.
@@ -170,6 +172,20 @@ impl<W: Write> Writer<W> {
             send(&mut self.text, &mut self.destination)?;
         }
         Ok(())
+    }
+
+    /// Writes a batch of a live query and sends it on. If typed rows have other columns than before, a new
+    /// header comes first.
+    pub fn follow(&mut self, batch: &RecordBatch) -> Result<(), WriteError> {
+        if let Body::Typed(typed) = &mut self.body
+            && *batch.schema_ref().fields() != self.fields
+        {
+            self.text.clear();
+            *typed = Typed::new(self.format, batch.schema_ref(), &mut self.text)?;
+            self.fields = batch.schema_ref().fields().clone();
+        }
+        self.write(batch)?;
+        self.flush()
     }
 
     /// Sends on the rows so far, for a reader who follows a live query. Parquet has none until the end.
