@@ -12,6 +12,7 @@ use crate::custom::CustomOperator;
 use crate::panes::AggregateFunction;
 use crate::part::Source;
 use crate::runs::RunSource;
+use crate::summaries::{Dialect, Plain};
 use crate::{Error, Result};
 
 /// Turns the descriptions in a plan into code.
@@ -44,6 +45,11 @@ pub trait Language: Debug + Send + Sync {
     /// The operator that a [`Custom`](crate::Custom) step describes.
     fn operator(&self, description: &str) -> Result<Arc<dyn CustomOperator>> {
         internal_err!("the language has no operator {description}")
+    }
+
+    /// What the planner must know of the language.
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::new(Plain)
     }
 
     /// The size of what the language has remembered about the values in flight.

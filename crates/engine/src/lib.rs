@@ -41,6 +41,7 @@ mod runs;
 mod scope;
 mod seasons;
 mod slices;
+pub mod summaries;
 mod timing;
 mod window;
 

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::custom::Custom;
 use crate::instants::{Grid, Span};
 use crate::seasons::Season;
+use crate::summaries::Planned;
 use crate::timing::{Depth, Rewindow};
 use crate::window::Window;
 
@@ -127,6 +128,8 @@ pub(crate) enum Step {
     },
     Seasonal(Season),
     Custom(Custom),
+    /// An aggregate for which the planner has chosen more than to read its window.
+    Planned(Planned),
     /// Makes one partition of all, for an operator of DataFusion's that needs all rows together.
     Gather,
     Expand(Vec<Order>),
@@ -241,6 +244,7 @@ impl fmt::Display for Step {
             Self::Custom(custom) => out.write_str(&custom.label),
             Self::Gather => write!(out, "Gather"),
             Self::Expand(order) => write!(out, "Rows per instant{}", sorted(order)),
+            Self::Planned(planned) => planned.fmt(out),
             Self::Keep => write!(out, "Keep"),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Debug;
+use std::hash::Hash;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -111,16 +112,19 @@ type ColumnKey = (u64, u128, &'static str);
 pub(crate) type ColumnCache = LazyLock<Cache<ColumnKey, ArrayRef, ColumnBytes>>;
 
 /// For sliding windows. The next slice, another window and other live queries read a part again soon or never.
-pub(crate) static RECENT: ColumnCache = LazyLock::new(|| cache(96 << 20));
+pub(crate) static RECENT: ColumnCache = LazyLock::new(|| cache(96 << 20, ColumnBytes));
 /// For static graphs and fixed windows, which one query after another reads.
-pub(crate) static LASTING: ColumnCache = LazyLock::new(|| cache(512 << 20));
+pub(crate) static LASTING: ColumnCache = LazyLock::new(|| cache(512 << 20, ColumnBytes));
 
-fn cache(bytes: u64) -> Cache<ColumnKey, ArrayRef, ColumnBytes> {
+pub(crate) fn cache<K: Eq + Hash, V: Clone, W: Weighter<K, V> + Clone>(
+    bytes: u64,
+    weighter: W,
+) -> Cache<K, V, W> {
     // One shard, since a column must fit into a shard, and room for columns that have been read only once.
     let mut options = OptionsBuilder::new();
     options.shards(1).estimated_items_capacity(1024).weight_capacity(bytes).hot_allocation(0.5);
     let options = options.build().expect("the options are constants that the cache accepts");
-    Cache::with_options(options, ColumnBytes, Default::default(), DefaultLifecycle::default())
+    Cache::with_options(options, weighter, Default::default(), DefaultLifecycle::default())
 }
 
 /// A part, with its columns behind the cache.

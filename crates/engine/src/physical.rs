@@ -37,6 +37,7 @@ use crate::operators::standing::Standing;
 use crate::ordered::Gather;
 use crate::plan::Plan;
 use crate::reach::{Reach, is_constant};
+use crate::summaries::{PlannedOperator, Reader};
 
 /// A session without optimiser rules: front ends hand over finished plans, and DataFusion's physical rules would
 /// tie a plan to one execution.
@@ -58,7 +59,7 @@ pub(crate) struct Width {
 }
 
 pub(crate) async fn plan(plan: &Plan, width: Width) -> Result<Arc<dyn ExecutionPlan>> {
-    let planner = Planner { language: Arc::clone(&plan.language), width };
+    let planner = Planner { language: Arc::clone(&plan.language), readers: plan.readers.clone(), width };
     DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(planner)])
         .create_physical_plan(&plan.logical, &*SESSION)
         .await
@@ -66,6 +67,7 @@ pub(crate) async fn plan(plan: &Plan, width: Width) -> Result<Arc<dyn ExecutionP
 
 struct Planner {
     language: Arc<dyn Language>,
+    readers: Vec<Arc<Reader>>,
     width: Width,
 }
 
@@ -105,6 +107,9 @@ impl Planner {
                 recipe: Arc::new(Recipe::new(language, input(0), keys, calls)?),
                 standing: Standing::of(&node.inputs[0]),
             }),
+            Step::Planned(planned) => {
+                place.run(PlannedOperator::new(planned, node, language, &self.readers)?)
+            }
             Step::Join { kind, on } => place.run(join(node, *kind, on)?),
             Step::Closure { node, next, along } => {
                 place.run(Closure::new(input(0), input(1), node, next, along)?)

@@ -15,6 +15,7 @@ use crate::part::{PartReader, RECENT};
 use crate::reach::{Reach, is_constant};
 use crate::relation::Relation;
 use crate::scope::{Events, Streams};
+use crate::summaries::Reader;
 use crate::window::Sliding;
 
 /// When a query is evaluated.
@@ -108,6 +109,8 @@ pub struct Plan {
     is_sparse: bool,
     /// Whether an operator holds a row for each instant, even where there is no event.
     pub(crate) counts_instants: bool,
+    /// The summaries that its aggregates read.
+    pub(crate) readers: Vec<Arc<Reader>>,
 }
 
 impl Plan {
@@ -123,6 +126,7 @@ impl Plan {
             emission: if schedule.grids.is_empty() { Emission::Once } else { Emission::Watermark },
             is_sparse: false,
             counts_instants: logical.exists(counts)?,
+            readers: Vec::new(),
             logical,
             language,
             schedule,

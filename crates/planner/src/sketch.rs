@@ -116,7 +116,9 @@ impl Sketch {
             return Some("the query states no error".into());
         };
         let bound = self.bound("", goals);
-        if matches!(
+        if let Kind::Top { ranks_sums: false, .. } = kind {
+            Some("an error that is a share of all weights only suits sums and counts".into())
+        } else if matches!(
             (self, kind),
             (Self::Counters { is_signed: false, .. }, Kind::Top { is_non_negative: false, .. })
         ) {

@@ -14,6 +14,7 @@ use crate::instants::Span;
 use crate::language::Language;
 use crate::node::Call;
 use crate::panes::{AggregateFunction, Panes};
+use crate::summaries::function;
 
 pub(crate) struct Aggregate {
     pub(crate) recipe: Arc<Recipe>,
@@ -36,10 +37,10 @@ impl Blocking for Aggregate {
 
 /// How rows become panes.
 pub(crate) struct Recipe {
-    key_fields: Vec<FieldRef>,
-    keys: Vec<usize>,
-    functions: Vec<Arc<dyn AggregateFunction>>,
-    arguments: Vec<Vec<usize>>,
+    pub(crate) key_fields: Vec<FieldRef>,
+    pub(crate) keys: Vec<usize>,
+    pub(crate) functions: Vec<Arc<dyn AggregateFunction>>,
+    pub(crate) arguments: Vec<Vec<usize>>,
 }
 
 /// Panes, counted against the memory limit.
@@ -72,7 +73,7 @@ impl Recipe {
         Ok(Self {
             key_fields: keys.iter().map(|&key| Arc::clone(&input.fields()[key])).collect(),
             keys,
-            functions: calls.iter().map(|call| language.aggregate(&call.function)).collect::<Result<_>>()?,
+            functions: calls.iter().map(|call| function(language, &call.function)).collect::<Result<_>>()?,
             arguments: calls.iter().map(|call| positions(input, &call.arguments)).collect::<Result<_>>()?,
         })
     }
@@ -80,11 +81,11 @@ impl Recipe {
     /// The panes of the input, with spans cut to `within`. Each partition fills its own, and they are merged.
     pub(crate) async fn fill(self: &Arc<Self>, run: &Run, within: Span) -> Result<Filled> {
         let fill = |batches| {
-            let (recipe, mut filled) = (Arc::clone(self), self.empty(run));
+            let (recipe, mut filled) = (Arc::clone(self), self.empty(run.memory()));
             async move { recipe.add(&mut filled, batches, within).await.map(|()| filled) }
         };
         let mut partitions = run.consume(0, fill).await?.into_iter();
-        let mut whole = partitions.next().unwrap_or_else(|| self.empty(run));
+        let mut whole = partitions.next().unwrap_or_else(|| self.empty(run.memory()));
         partitions.try_for_each(|other| whole.absorb(other))?;
         Ok(whole)
     }
@@ -106,7 +107,7 @@ impl Recipe {
         Ok(())
     }
 
-    fn empty(&self, run: &Run) -> Filled {
-        Filled { panes: Panes::new(&self.key_fields, &self.functions), memory: run.memory() }
+    pub(crate) fn empty(&self, memory: MemoryReservation) -> Filled {
+        Filled { panes: Panes::new(&self.key_fields, &self.functions), memory }
     }
 }

@@ -9,13 +9,14 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::StreamExt;
 
 use crate::Result;
-use crate::columns::{SpanColumns, positions};
+use crate::columns::{BATCH_ROWS, SpanColumns, positions};
 use crate::exec::{Batches, Operator, Run};
 use crate::instants::Span;
 use crate::language::Language;
 use crate::node::{Call, Node, Scan, Step};
 use crate::panes::{AggregateFunction, Frames};
 use crate::runs::{RunBatch, RunSource, Runs};
+use crate::summaries::function;
 use crate::window::Window;
 
 /// Reads runs, and turns each batch of them into rows by itself.
@@ -46,7 +47,7 @@ impl Rolling {
         let Some(source) = language.runs(&first.source)? else { return Ok(None) };
         let bind = |call: &Call| {
             let after_key = Schema::new(&node.inputs[0].schema().fields()[1..]);
-            Ok((language.aggregate(&call.function)?, positions(&after_key, &call.arguments)?))
+            Ok((function(language, &call.function)?, positions(&after_key, &call.arguments)?))
         };
         let calls = calls.map(|calls| calls.iter().map(bind).collect::<Result<_>>()).transpose()?;
         let streams = scans.iter().map(|scan| scan.stream.clone()).collect();
@@ -102,7 +103,12 @@ impl Operator for Rolling {
     }
 
     fn stream(self: Arc<Self>, runs: Arc<Self::Shared>, run: Run, partition: usize) -> Result<Batches> {
-        let batches = runs.read(run.share(runs.count(), partition));
+        let Span { since, until } = run.scope.span();
+        let instants = match self.window {
+            Window::Sliding(window) => until.abs_diff(since).div_ceil(window.grid.step_ms() as u64).max(1),
+            Window::Fixed(_) => 1,
+        };
+        let batches = runs.read(run.share(runs.count(), partition), BATCH_ROWS.div_ceil(instants as usize));
         Ok(futures::stream::iter(batches.map(move |batch| self.rows(&batch?, run.scope.span(), &run.schema)))
             .boxed())
     }

@@ -40,6 +40,11 @@ pub trait Fold: Debug + Send + Sync + 'static {
     fn of_frames(&self, frames: &Frames, arguments: &[ArrayRef]) -> ArrayRef {
         frames.fold(self, arguments)
     }
+
+    /// Whether a state means the same in another process, and so may be stored.
+    fn is_portable(&self, _state: &Self::State) -> bool {
+        true
+    }
 }
 
 /// A [`Fold`] with any type of state.
@@ -77,6 +82,7 @@ pub trait States: Any + Send + Sync {
     fn encode(&self) -> Result<BinaryArray>;
     fn decode(&mut self, panes: &[u32], encoded: &BinaryArray) -> Result<()>;
     fn finish(&self, sweep: &Sweep) -> ArrayRef;
+    fn is_portable(&self) -> bool;
     fn bytes(&self) -> usize;
 }
 
@@ -120,6 +126,10 @@ impl<F: Fold> States for Column<F> {
 
     fn finish(&self, sweep: &Sweep) -> ArrayRef {
         self.fold.finish(&self.states, sweep)
+    }
+
+    fn is_portable(&self) -> bool {
+        self.states.iter().all(|state| self.fold.is_portable(state))
     }
 
     fn bytes(&self) -> usize {

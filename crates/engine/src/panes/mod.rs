@@ -115,11 +115,26 @@ impl Panes {
     /// Merges in the panes of [`to_batch`](Self::to_batch).
     pub fn add_batch(&mut self, batch: &RecordBatch) -> Result<()> {
         let (keys, encoded) = batch.columns().split_at(self.keys.fields().len());
-        let panes = self.place(keys, Spans::of(batch).iter())?;
+        self.add_states(keys, Spans::of(batch).iter(), encoded)
+    }
+
+    /// Merges in panes that are given by their keys, their spans, and the encoded states of each function.
+    pub(crate) fn add_states(
+        &mut self,
+        keys: &[ArrayRef],
+        spans: impl ExactSizeIterator<Item = Span>,
+        encoded: &[ArrayRef],
+    ) -> Result<()> {
+        let panes = self.place(keys, spans)?;
         self.states
             .iter_mut()
             .zip(encoded)
             .try_for_each(|(states, encoded)| states.decode(&panes, encoded.as_binary()))
+    }
+
+    /// Whether all states may be stored.
+    pub(crate) fn is_portable(&self) -> bool {
+        self.states.iter().all(|states| states.is_portable())
     }
 
     /// Merges in those panes of `other` that hold at or after `since`.
