@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, SchemaRef};
+use datafusion::execution::memory_pool::MemoryReservation;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -53,6 +54,11 @@ impl Invocation {
     /// The schema of the rows.
     pub fn schema(&self) -> &SchemaRef {
         &self.0.schema
+    }
+
+    /// An empty reservation against the memory limit.
+    pub fn memory(&self) -> MemoryReservation {
+        self.0.memory()
     }
 
     /// Runs an input at any instants. This can be done more than once.

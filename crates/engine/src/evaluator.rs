@@ -9,14 +9,14 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryPool, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::execution_plan::{execute_stream_partitioned, reset_plan_states};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::Result;
 use crate::arrivals::{Age, Arrivals, Positions, affected};
 use crate::exec::{Batches, with_scope};
 use crate::instants::{Instants, Span};
-use crate::ordered::run_ahead;
+use crate::ordered::{in_order, run_ahead};
 use crate::physical::{self, SESSION, Width};
 use crate::plan::Plan;
 use crate::scope::{Scope, Streams};
@@ -102,6 +102,14 @@ impl Evaluator {
         let mut evaluation = self.start(scope, spans, i64::MIN);
         evaluation.slices.skip_learning();
         Ok(evaluation)
+    }
+
+    /// For a plan of [stretches](crate::Relation::stretches): its rows at all of `instants` in one slice, which the
+    /// cores share. No event is read twice, but what the operators hold is bounded only by the memory limit.
+    pub async fn evaluate_whole(&mut self, instants: Instants, streams: Streams) -> Result<Batches> {
+        let (plan, scope) = (self.physical(true).await?, Scope::new(streams, instants));
+        let partitions = execute_stream_partitioned(plan, with_scope(&self.context, Arc::new(scope)))?;
+        Ok(in_order(partitions.into_iter().map(StreamExt::boxed).collect()))
     }
 
     fn start(&mut self, scope: Scope, spans: Vec<Span>, since: i64) -> Evaluation<'_> {

@@ -100,7 +100,11 @@ impl Reach {
             Some(Step::Recall { depth: Depth::Gap(gap_ms), .. }) => {
                 Self { recalls, ..self }.sliding(|window| window.widened(*gap_ms, 0))
             }
-            Some(Step::Whole { .. }) => Self { window: Window::Fixed(Span::ALWAYS), recalls: false, ..self },
+            Some(&Step::Whole { bounds, .. }) => {
+                let is_bounded = !self.recalls && bounds != Span::ALWAYS;
+                let times = if is_bounded { self.window.reads(bounds) } else { Span::ALWAYS };
+                Self { window: Window::Fixed(times), recalls: false, ..self }
+            }
             _ => self,
         }
     }

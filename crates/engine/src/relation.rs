@@ -162,6 +162,11 @@ impl Relation {
         Ok(Arc::unwrap_or_clone(node(Step::Expand(order), [self], None, Arc::new(Schema::new(fields)))?.0))
     }
 
+    /// Leaves the algebra with each row once, in no order of time, and with its span in the last two columns.
+    pub fn stretches(self) -> LogicalPlan {
+        Arc::unwrap_or_clone(self.0)
+    }
+
     pub(crate) fn keep(self) -> Result<Self> {
         self.unary(Step::Keep)
     }

@@ -25,8 +25,9 @@ pub trait Runs: Send + Sync {
     /// How many there are.
     fn count(&self) -> usize;
 
-    /// The events of the runs with these numbers. Each core reads a share of them.
-    fn read(&self, runs: Range<usize>) -> Box<dyn Iterator<Item = Result<RunBatch>> + Send>;
+    /// The events of the runs with these numbers. Each core reads a share of them. A batch has about
+    /// [`BATCH_ROWS`](crate::BATCH_ROWS) rows, and at most `runs_max` runs, since each may make a row at each instant.
+    fn read(&self, runs: Range<usize>, runs_max: usize) -> Box<dyn Iterator<Item = Result<RunBatch>> + Send>;
 }
 
 /// Some whole runs, one after another.
