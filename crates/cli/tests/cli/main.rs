@@ -4,6 +4,10 @@ mod aarhus;
 mod browser;
 mod commands;
 mod console;
+mod kafka;
+mod kafka_cluster;
+mod kafka_gate;
+mod kafka_sinks;
 mod manual;
 mod mqtt;
 mod mqtt_broker;
@@ -21,7 +25,10 @@ mod serve_results;
 mod serve_safety;
 mod serve_streams;
 mod server;
+mod sinks;
+mod sinks_sidekiq;
 mod sql;
+mod tcp;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -37,6 +44,9 @@ fn main() -> Result<ExitCode> {
     trials.extend(aarhus::trials());
     trials.extend(commands::trials());
     trials.extend(console::trials());
+    trials.extend(kafka::trials());
+    trials.extend(kafka_gate::trials());
+    trials.extend(kafka_sinks::trials());
     trials.extend(manual::trials()?);
     trials.extend(mqtt::trials());
     trials.extend(mqtt_safety::trials());
@@ -52,7 +62,10 @@ fn main() -> Result<ExitCode> {
     trials.extend(serve_results::trials());
     trials.extend(serve_safety::trials());
     trials.extend(serve_streams::trials());
+    trials.extend(sinks::trials());
+    trials.extend(sinks_sidekiq::trials());
     trials.extend(sql::trials());
+    trials.extend(tcp::trials());
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 

@@ -32,7 +32,7 @@ pub fn trials() -> Result<Vec<Trial>> {
     Ok(trials)
 }
 
-fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+pub fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
     page.split("\n```")
         .skip(1)
         .step_by(2)

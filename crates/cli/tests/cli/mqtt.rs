@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         with_mosquitto("mqtt::a_janus_client_works_unchanged", janus_client),
         with_mosquitto("mqtt::queries_share_one_subscription", shared_subscription),
         with_mosquitto("mqtt::observations_are_timed_by_a_predicate", observations),
+        with_mosquitto("mqtt::a_pipeline_reads_and_writes_rows", tables),
         with_mosquitto("mqtt::a_bad_message_is_rejected_alone", rejects),
         with_mosquitto("mqtt::a_backlog_holds_the_watermark", backlog),
         with_mosquitto("mqtt::a_silent_broker_is_noticed", silent_broker),
@@ -134,6 +135,36 @@ fn observations() {
     assert_ne!(rows[0]["o"], rows[1]["o"]);
 }
 
+/// The rows come from a replay of a table file, and from messages in two formats.
+fn tables() {
+    let broker = Mosquitto::start();
+    broker.subscribe("warm");
+    let server = crate::kafka_cluster::serve_pipeline(&format!(
+        "CREATE STREAM rooms (room VARCHAR METADATA FROM 'topic', celsius DOUBLE) WITH (source = '{0}/rooms/+');
+         CREATE VIEW warm AS SELECT room, celsius FROM rooms WHERE celsius > 21;
+         CREATE SINK out FROM warm WITH (target = '{0}/warm', version = '3.1.1');",
+        broker.url()
+    ));
+    server.await_subscriptions();
+    std::fs::write(server.path("hall.csv"), "celsius\n20\n22.5\n").unwrap();
+    crate::sql::bifrons(
+        &server.path(""),
+        &format!("replay hall.csv -r 0 --to {}/rooms/hall", broker.url()),
+        &[],
+    );
+    for (media_type, message) in [("text/turtle", "<urn:s> <urn:p> 30 ."), ("text/csv", "celsius\n25")] {
+        broker.publish_with(
+            "rooms/attic",
+            &["-s", "-D", "publish", "content-type", media_type],
+            message.as_bytes(),
+        );
+    }
+    let rows = broker.collect("warm", 2).into_iter().map(|text| text.parse::<Value>().unwrap()["row"].take());
+    let expected = json!([{"room": "rooms/hall", "celsius": 22.5}, {"room": "rooms/attic", "celsius": 25.0}]);
+    assert_eq!(rows.collect::<Value>(), expected);
+    assert!(server.await_rejects(1)[0].0.contains("the stream holds rows"));
+}
+
 fn rejects() {
     let broker = Mosquitto::start();
     let server = broker.serve("5", SOURCE);
@@ -150,14 +181,12 @@ fn rejects() {
     );
     server.await_events("all", 2);
 
-    let pattern = "?r <bifrons:reason> ?reason ; <bifrons:bytes> ?bytes ; <bifrons:stream> 'all'";
-    let rows = server.select("bifrons:rejects", "?reason ?bytes", pattern, "ORDER BY ?reason");
+    let rejects = server.await_rejects(3);
     let reasons = ["in/a: message, line 2: expected a predicate", "not UTF-8", "longer than the limit"];
-    assert_eq!(rows.len(), reasons.len());
-    for (row, reason) in rows.iter().zip(reasons) {
-        assert!(row["reason"].as_str().unwrap().contains(reason), "{}", row["reason"]);
+    for ((reason, _), words) in rejects.iter().zip(reasons) {
+        assert!(reason.contains(words), "{reason}");
     }
-    assert_eq!([&rows[0]["bytes"], &rows[1]["bytes"]], [half_bad, "/wA="]);
+    assert_eq!([rejects[0].1.as_deref(), rejects[1].1.as_deref()], [Some(half_bad), None]);
     assert_eq!(server.connectors("sources")[0]["rejects"], 3);
 }
 

@@ -20,7 +20,7 @@ const PROGRAMS: [&str; 5] = ["mosquitto", "mosquitto_passwd", "mosquitto_pub", "
 pub const VERSIONS: [&str; 2] = ["5", "3.1.1"];
 
 /// Debian keeps the broker outside a user's `PATH`.
-fn program(name: &str) -> anyhow::Result<PathBuf> {
+pub fn program(name: &str) -> anyhow::Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut candidates =
         std::env::split_paths(&path).chain(["/usr/sbin".into()]).map(|folder| folder.join(name));

@@ -36,15 +36,20 @@ fn run_in(folder: &Path, line: &str) {
     stdout(Command::new(words.next().unwrap()).args(words).current_dir(folder)).unwrap();
 }
 
-/// A broker that demands TLS, a certificate of its authority and a password. Its own certificate is for 127.0.0.1.
-fn guarded_broker() -> Mosquitto {
-    let folder = folder_with(&[("password", &format!("\u{FEFF}{PASSWORD}\r\n"))]);
+/// Makes `NAME.pem` and `NAME.key` for the authorities `ca` and `stranger`, and for a `broker` and a `client` of the first.
+pub fn make_certificates(folder: &Path) {
     let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
     let signed =
         "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
     for (name, signer) in [("ca", "-batch"), ("stranger", "-batch"), ("broker", signed), ("client", signed)] {
-        run_in(folder.path(), &format!("{new} -subj /CN={name} -keyout {name}.key -out {name}.pem {signer}"));
+        run_in(folder, &format!("{new} -subj /CN={name} -keyout {name}.key -out {name}.pem {signer}"));
     }
+}
+
+/// A broker that demands TLS, a certificate of its authority and a password. Its own certificate is for 127.0.0.1.
+fn guarded_broker() -> Mosquitto {
+    let folder = folder_with(&[("password", &format!("\u{FEFF}{PASSWORD}\r\n"))]);
+    make_certificates(folder.path());
     run_in(folder.path(), &format!("mosquitto_passwd -c -b passwords ann {PASSWORD}"));
     let settings = "cafile ca.pem\ncertfile broker.pem\nkeyfile broker.key\nrequire_certificate true";
     Mosquitto::start_in(folder, &format!("{settings}\npassword_file passwords"))
@@ -64,7 +69,7 @@ fn serve_guarded(broker: &Mosquitto, settings: &str) -> Server {
     serve(&format!("{}\n{SOURCE}", settings.replace("DIR/", broker.path("").to_str().unwrap())))
 }
 
-fn assert_no_secret(server: &Server) {
+pub fn assert_no_secret(server: &Server) {
     for text in [server.log(), server.get("/ops/status").text, server.get("/metrics").text] {
         assert!(!text.contains(SECRET), "{text}");
     }

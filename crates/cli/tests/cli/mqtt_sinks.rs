@@ -6,7 +6,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::mqtt_broker::{Mosquitto, folder_with, in_both_versions, sum_query, with_mosquitto};
-use crate::server::{Server, eventually};
+use crate::sinks::close_windows;
 
 const SINK: &str = "sinks = [{ query = 'q', topic = 'out' }]";
 
@@ -23,17 +23,6 @@ fn collect(broker: &Mosquitto, topic: &str, count: usize) -> Vec<Value> {
     broker.collect(topic, count).iter().map(|message| serde_json::from_str(message).unwrap()).collect()
 }
 
-fn await_seq(server: &Server, seq: u64) {
-    eventually("the sink's cursor", || (server.connectors("sinks")[0]["seq"] == seq).then_some(()));
-}
-
-/// Closes these windows of 10 seconds, each with its number as its sum.
-fn close_windows(server: &Server, windows: std::ops::Range<u64>) {
-    let lines = windows.map(|window| format!("{} <urn:s> <urn:p> \"{window}\" .\n", window * 10_000));
-    server.append("heat", lines.collect::<String>()).ok();
-    server.flush("heat");
-}
-
 fn revisions() {
     let broker = Mosquitto::start();
     broker.subscribe("out");
@@ -48,7 +37,7 @@ fn revisions() {
     server.run_query("q", &query);
     run("1 <urn:a> <urn:p> \"5\"\n2 <urn:b> <urn:p> \"5\"\n");
     run("3 <urn:a> <urn:p> \"2\"\n");
-    await_seq(&server, 2);
+    server.await_seq(2);
     server.post("/api/queries/q/stop", Value::Null).ok();
     server.delete("/api/queries/q").ok();
     server.delete("/api/streams/heat").ok();
@@ -77,7 +66,7 @@ fn outage(version: &str) {
     let mut server = broker.serve(version, SINK);
     server.run_query("q", &sum_query("heat"));
     close_windows(&server, 0..3);
-    await_seq(&server, 3);
+    server.await_seq(3);
 
     broker.stop();
     server.await_error("sinks", "refused");
@@ -85,7 +74,7 @@ fn outage(version: &str) {
     server.restart();
     close_windows(&server, 100..200);
     broker.resume();
-    await_seq(&server, 200);
+    server.await_seq(200);
     let sums: Vec<_> =
         collect(&broker, "out", 200).iter().map(|message| message["row"]["sum"].clone()).collect();
     assert_eq!(sums, (0..200).map(Value::from).collect::<Vec<_>>());

@@ -20,6 +20,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
         trial("replay::to_a_server_and_never_early", to_a_server),
         trial("replay::loops_from_now_until_interrupted", loops),
+        trial("replay::a_table_keeps_its_columns_and_its_beat", table),
         trial("replay::checks_everything_first", refusals),
         trial("replay::through_the_server", through_the_server),
         trial("replay::reads_only_within_its_folder", folder),
@@ -84,6 +85,27 @@ fn loops() -> Result<()> {
     assert!(before_ms <= times_ms[0] && times_ms.iter().all(|&time_ms| time_ms <= now_ms()));
     let offsets_ms: Vec<_> = times_ms[..9].iter().map(|time_ms| time_ms - times_ms[0]).collect();
     assert_eq!(offsets_ms, [0, 10, 30, 40, 50, 70, 80, 90, 110]);
+    Ok(())
+}
+
+fn table() -> Result<()> {
+    let rows = r#"[{"n": 1, "at": 1736755200000}, {"n": 2.5, "at": 1736755200050, "place": {"floor": 2}}]"#;
+    let server = Server::start_in(folder_with(&[("a.json", rows)]), &[]);
+    let before_ms = now_ms();
+    let arguments = format!("a.json --time at --to {}/api/streams/a --loop --shift-to-now", server.url);
+    server
+        .send(server.request(reqwest::Method::PUT, "/api/streams/a/settings").json(&json!({"time": "at"})))
+        .ok();
+    let mut process = Process(replay(&server.path(""), &arguments).spawn()?);
+    eventually("two passes", || (server.events_in("a") >= 4).then_some(()));
+    assert!(process.end(Signal::INT).success());
+    let rows = server.cells(r#"SELECT n, place, "at" FROM a ORDER BY "at" LIMIT 4"#);
+    let time_ms = |row: usize| bifrons::time::parse(rows[row][2].as_str().unwrap()).unwrap();
+    assert!(time_ms(0) >= before_ms);
+    let brief = (0..4).map(|row| json!([rows[row][0], rows[row][1], time_ms(row) - time_ms(0)]));
+    let expected =
+        json!([[1.0, null, 0], [2.5, {"floor": 2}, 50], [1.0, null, 100], [2.5, {"floor": 2}, 150]]);
+    assert_eq!(brief.collect::<Value>(), expected);
     Ok(())
 }
 
