@@ -157,17 +157,8 @@ impl Store {
         let StreamSettings { format, table: stored, .. } = self.settings(stream)?;
         let (snapshot, own) = (self.log.snapshot_unsynced(), given.table);
         let existing = snapshot.stream(stream).filter(|it| StreamKind::of(it) == Some(StreamKind::Table));
-        let table = TableOptions {
-            schema: existing.map(|stream| Arc::clone(&stream.spec().schema)),
-            columns: if own.columns.is_empty() { stored.columns } else { own.columns },
-            time: own.time.or(stored.time),
-            time_unit: own.time_unit.or(stored.time_unit),
-            time_zone: own.time_zone.or(stored.time_zone),
-            date_order: own.date_order.or(stored.date_order),
-            header: own.header.or(stored.header),
-            separator: own.separator.or(stored.separator),
-            decimal: own.decimal.or(stored.decimal),
-        };
+        let schema = existing.map(|stream| Arc::clone(&stream.spec().schema));
+        let table = TableOptions { schema, ..own.or(stored) };
         Ok(Decoding { format, options: ReadOptions { table, ..given } })
     }
 

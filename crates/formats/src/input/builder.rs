@@ -203,7 +203,7 @@ impl Column {
 }
 
 /// Takes the values, and leaves room for a batch of about the same size.
-fn hand_over<T>(values: &mut Vec<T>) -> Vec<T> {
+pub(super) fn hand_over<T>(values: &mut Vec<T>) -> Vec<T> {
     let capacity = values.len() + values.len() / 16;
     std::mem::replace(values, Vec::with_capacity(capacity))
 }

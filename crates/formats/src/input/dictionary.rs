@@ -32,10 +32,12 @@ pub(super) fn equal(a: &[u8], b: &[u8]) -> bool {
         length if length != b.len() => false,
         16.. => by_blocks::<16>(a, b),
         8.. => by_blocks::<8>(a, b),
+        4.. => by_blocks::<4>(a, b),
         _ => a.iter().zip(b).all(|(a, b)| a == b),
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Dictionary {
     text: String,
     /// Spelling `id` is `text[bounds[id]..bounds[id + 1]]`.
@@ -90,12 +92,18 @@ impl Dictionary {
     pub fn intern(&mut self, spelling: &str) -> u32 {
         let hash = self.hash(spelling.as_bytes());
         self.find_hashed(hash, spelling.as_bytes()).unwrap_or_else(|| {
-            let id = self.len() as u32;
-            self.text.push_str(spelling);
-            self.bounds.push(self.text.len());
+            let id = self.append(spelling);
             self.table.insert_unique(widen(hash), Slot { hash, id }, |slot| widen(slot.hash));
             id
         })
+    }
+
+    /// Adds a spelling that may be there already, and that will not be found.
+    #[inline]
+    pub fn append(&mut self, spelling: &str) -> u32 {
+        self.text.push_str(spelling);
+        self.bounds.push(self.text.len());
+        self.len() as u32 - 1
     }
 
     /// Forgets all but the first `length` spellings.

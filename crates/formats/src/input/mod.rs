@@ -1,10 +1,12 @@
-//! Event lines and standard RDF to batches of [`quads`](crate::quads), in the order of the input.
+//! Tables to batches of their own columns, and event lines and standard RDF to batches of
+//! [`quads`](crate::quads), in the order of the input.
 //!
-//! [`read`] takes a file or a large body, and [`QuadBuilder::add`] one small message after another.
+//! [`read`] takes a file or a large body. [`TableBuilder`] and [`QuadBuilder`] take one small message after
+//! another.
 //!
-//! Event lines that need nothing from one another are parsed in chunks on all cores, in bounded memory. Any
-//! other input is a *document*: it is held whole, as distinct terms and rows of ids, because a statement
-//! anywhere may repeat another or give it its time.
+//! CSV, JSON and event lines that need nothing from one another are parsed in chunks on all cores, in bounded
+//! memory. Any other RDF is a *document*: it is held whole, as distinct terms and rows of ids, because a
+//! statement anywhere may repeat another or give it its time.
 //!
 //! ```
 //! use bifrons_formats::input::{Input, InputFormat, ReadError, ReadOptions, read};
@@ -20,11 +22,13 @@
 //! ```
 
 mod builder;
+mod chunks;
 mod dictionary;
 mod document;
 mod error;
 mod format;
 mod lines;
+mod parallel;
 mod source;
 mod table;
 
@@ -49,7 +53,7 @@ pub use table::{
 const DOCUMENT_BATCH_ROWS: usize = 128 * 1024;
 const DOCUMENT_BATCH_BYTES: usize = 64 << 20;
 
-/// Where a statement without a timestamp of its own gets its time.
+/// Where a statement without a timestamp of its own gets its time, or a table without a time column.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Timing {
     /// Nowhere: such a statement is an error.
@@ -59,7 +63,7 @@ pub enum Timing {
     Clock(i64),
     /// It takes the value that this predicate has for its graph or observation.
     Predicate(NamedNode),
-    /// The input is a static graph: every time is 0, and repeated statements are removed.
+    /// The input is a static graph or table: every time is 0, and repeated statements are removed.
     Static {
         /// The graph that receives the statements of the input's default graph.
         graph: Option<NamedNode>,
@@ -130,7 +134,8 @@ impl Summary {
 /// Reads a whole input, plain or compressed, and calls `sink` on this thread with each batch. No batch is
 /// empty.
 ///
-/// Batches may precede an error, so a caller that stores them commits only once this has returned.
+/// Batches may precede an error, so a caller that stores them commits only once this has returned. A table's
+/// schema may widen from one batch to the next.
 pub fn read<E: From<ReadError>>(
     input: Input<'_>,
     format: InputFormat,
@@ -139,8 +144,10 @@ pub fn read<E: From<ReadError>>(
 ) -> Result<Summary, E> {
     refuse_metrics(format)?;
     let mut source = Source::open(input, options.bytes_max)?;
-    if format.is_table() {
-        return Err(table::pending().into());
+    match format {
+        InputFormat::Csv | InputFormat::Json => return table::file::read(&mut source, format, options, sink),
+        InputFormat::Parquet => return table::parquet::read(&mut source, options, sink),
+        _ => {}
     }
 
     if let Some(rules) = Rules::of_independent_lines(format, options) {

@@ -30,7 +30,7 @@ mod sparql;
 mod table;
 mod triples;
 mod typed;
-mod values;
+pub(crate) mod values;
 
 use std::io::{self, Write};
 

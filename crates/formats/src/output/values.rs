@@ -18,7 +18,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use super::json::{key, write_string};
 use crate::time::TimeWriter;
 
-pub(super) struct Values {
+pub(crate) struct Values {
     nulls: Option<NullBuffer>,
     kind: Kind,
 }
@@ -41,7 +41,7 @@ enum Kind {
 }
 
 /// The plain text of a value.
-pub(super) enum Plain<'a> {
+pub(crate) enum Plain<'a> {
     Null,
     /// A number, a time or a boolean, which has been appended and needs no quotes anywhere.
     Written,

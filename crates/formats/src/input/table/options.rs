@@ -6,7 +6,9 @@ use arrow::datatypes::{DataType, SchemaRef};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
+use super::record::is_same_name;
 use crate::input::ReadError;
+use crate::text::excerpt;
 
 /// How to read a table. Whatever is left out is taken from the data.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +31,8 @@ pub struct TableOptions {
     pub separator: Option<char>,
     /// The decimal mark of CSV: `.` or `,`.
     pub decimal: Option<char>,
+    /// Columns to keep as text, whatever they look like.
+    pub text: Vec<String>,
     /// The schema that the stream has so far, to which the new rows must keep.
     #[serde(skip)]
     pub schema: Option<SchemaRef>,
@@ -36,8 +40,8 @@ pub struct TableOptions {
 
 impl TableOptions {
     /// The keys that [`set`](Self::set) knows.
-    pub const KEYS: [&str; 7] =
-        ["time", "time_unit", "time_zone", "date_order", "header", "separator", "decimal"];
+    pub const KEYS: [&str; 8] =
+        ["time", "time_unit", "time_zone", "date_order", "header", "separator", "decimal", "text"];
 
     /// Sets an option from a user's words, or returns `false` if `key` is not one of [`KEYS`](Self::KEYS).
     pub fn set(&mut self, key: &str, value: &str) -> Result<bool, ReadError> {
@@ -50,9 +54,49 @@ impl TableOptions {
             "header" => self.header = Some(choose(&key, value, &[("true", true), ("false", false)])?),
             "decimal" => self.decimal = Some(choose(&key, value, &[(".", '.'), (",", ',')])?),
             "separator" => self.separator = Some(separator(value)?),
+            "text" => self.text = value.split(',').map(|name| name.trim().to_owned()).collect(),
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// These options, with whatever they leave out taken from `others`.
+    #[must_use]
+    pub fn or(self, others: Self) -> Self {
+        Self {
+            columns: if self.columns.is_empty() { others.columns } else { self.columns },
+            time: self.time.or(others.time),
+            time_unit: self.time_unit.or(others.time_unit),
+            time_zone: self.time_zone.or(others.time_zone),
+            date_order: self.date_order.or(others.date_order),
+            header: self.header.or(others.header),
+            separator: self.separator.or(others.separator),
+            decimal: self.decimal.or(others.decimal),
+            text: [self.text, others.text].concat(),
+            schema: self.schema.or(others.schema),
+        }
+    }
+
+    /// The names of the declared columns that are read from the data.
+    pub(super) fn data_columns(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().filter(|column| column.from.is_none()).map(|column| column.name.as_str())
+    }
+
+    /// Whether messages are only kept, and not parsed.
+    pub(super) fn is_raw(&self) -> bool {
+        self.data_columns().next().is_none()
+            && self.columns.iter().any(|column| column.from == Some(Metadata::Payload))
+    }
+
+    /// Refuses an input whose columns lack one that is declared.
+    pub(super) fn check_present(&self, names: &[String]) -> Result<(), String> {
+        match self.data_columns().find(|declared| !names.iter().any(|name| is_same_name(name, declared))) {
+            Some(declared) => Err(format!(
+                "the declared column {declared} is not among {}",
+                excerpt(names.join(", ").as_bytes())
+            )),
+            None => Ok(()),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Cuts a reader into chunks of whole lines. A line ends with LF, CRLF or CR, and no cut divides a CRLF.
+//! Cuts a reader into chunks, such as of whole lines. A line ends with LF, CRLF or CR, and no cut divides a CRLF.
 //!
 //! A line far over the limit is cut short, still over the limit, so that the parser reports it and memory
 //! stays bounded.
@@ -8,6 +8,11 @@ use std::io::{self, Read};
 use memchr::{memchr2, memrchr2};
 
 const SMALL_BYTES: usize = 128 << 10;
+
+/// Where the last whole line of some text ends.
+pub(super) fn after_last_line(text: &[u8]) -> Option<usize> {
+    memrchr2(b'\n', b'\r', text).map(|end| end + 1)
+}
 
 pub(super) struct Chunks<R> {
     reader: R,
@@ -30,8 +35,9 @@ impl<R: Read> Chunks<R> {
         self.exhausted
     }
 
-    /// Puts the next chunk at the start of `buffer`, and returns its length.
-    pub fn next(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
+    /// Puts the next chunk at the start of `buffer`, and returns its length. `cut` says how much of some text
+    /// makes a chunk, or that it needs more.
+    pub fn next(&mut self, buffer: &mut Vec<u8>, cut: impl Fn(&[u8]) -> Option<usize>) -> io::Result<usize> {
         let mut filled = self.carry.len();
         buffer.resize(buffer.len().max(filled), 0);
         buffer[..filled].copy_from_slice(&self.carry);
@@ -44,8 +50,8 @@ impl<R: Read> Chunks<R> {
             }
             // A final CR may be half of a CRLF.
             let text = buffer[..filled].strip_suffix(b"\r").unwrap_or(&buffer[..filled]);
-            let length = match memrchr2(b'\n', b'\r', text) {
-                Some(line_end) => line_end + 1,
+            let length = match cut(text) {
+                Some(length) => length,
                 None if text.len() > self.line_bytes_max => {
                     self.discarding = text.len() == filled;
                     text.len()
@@ -90,7 +96,7 @@ mod tests {
         let mut chunks = Chunks::new(text.as_bytes(), chunk_bytes, line_bytes_max);
         let (mut buffer, mut pieces) = (Vec::new(), Vec::new());
         while !chunks.is_exhausted() {
-            let length = chunks.next(&mut buffer).unwrap();
+            let length = chunks.next(&mut buffer, after_last_line).unwrap();
             pieces.push(String::from_utf8(buffer[..length].to_vec()).unwrap());
         }
         pieces
