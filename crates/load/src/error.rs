@@ -2,6 +2,8 @@
 
 use std::{io, path::PathBuf};
 
+use rdkafka::error::KafkaError;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -46,6 +48,9 @@ pub enum Error {
     /// The operator must see to the Redis server.
     #[error("Redis: {0}")]
     Redis(String),
+    /// The operator must see to the Kafka cluster, or to the settings of its client.
+    #[error("Kafka: {0}")]
+    Kafka(String),
     /// The user stopped the run.
     #[error("interrupted")]
     Interrupted,
@@ -65,6 +70,18 @@ impl From<redis::RedisError> for Error {
         Self::Redis(match replies.as_deref() {
             Some([(_, reply), ..]) => format!("{} {}", reply.code(), reply.details().unwrap_or_default()),
             _ => error.to_string(),
+        })
+    }
+}
+
+impl From<KafkaError> for Error {
+    fn from(error: KafkaError) -> Self {
+        Self::Kafka(match error {
+            // The whole error would show the value, which may be a password.
+            KafkaError::ClientConfig(_, _, name, _) => {
+                format!("the setting {name} is unknown, or its value is wrong")
+            }
+            other => other.to_string(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Load that can be defended: the core of every Bifrons benchmark, and the TCP and Sidekiq tools.
+//! Load that can be defended: the core of every Bifrons benchmark, and the TCP, OSPBench and Sidekiq tools.
 //!
 //! A run is an open loop. A [`Schedule`] fixes in advance when each event is due, a [`Pacer`] releases
 //! the events, [`Payloads`] carry their scheduled time, and latency is measured from that time. So a
@@ -30,6 +30,7 @@
 pub mod clock;
 mod error;
 mod histogram;
+pub mod osp;
 mod pacer;
 mod payload;
 pub mod redact;
@@ -40,6 +41,7 @@ mod series;
 pub mod sidekiq;
 pub mod tcp;
 pub mod text;
+pub mod usage;
 
 pub use error::{Error, Result, SocketStage};
 pub use histogram::{Latencies, Statistic, Summary};

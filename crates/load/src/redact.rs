@@ -5,7 +5,10 @@
 /// What stands in for a password.
 pub const MASK: &str = "****";
 
-/// `arguments` with the value of `--password`, and the credentials in any URL, masked.
+/// In the names of Kafka's settings.
+const SECRET_WORDS: [&str; 5] = ["password", "passphrase", "secret", "pem", "oauthbearer.config"];
+
+/// `arguments` with the value of `--password`, Kafka's secrets and the credentials in any URL masked.
 pub fn arguments(arguments: &[String]) -> Vec<String> {
     let previous = std::iter::once("").chain(arguments.iter().map(String::as_str));
     let redact = |(argument, previous): (&String, &str)| match argument.split_once('=') {
@@ -13,6 +16,9 @@ pub fn arguments(arguments: &[String]) -> Vec<String> {
         Some(("--password", _)) => format!("--password={MASK}"),
         _ if previous == "--url" || argument.starts_with("--url=") || argument.contains("://") => {
             url(argument)
+        }
+        Some((name, _)) if name.contains('.') && SECRET_WORDS.iter().any(|word| name.contains(word)) => {
+            format!("{name}={MASK}")
         }
         _ => argument.clone(),
     };

@@ -47,6 +47,18 @@ pub struct Outcome {
     pub probes: Vec<Probe>,
 }
 
+impl Outcome {
+    /// The result of runs at any rates.
+    pub fn of(probes: Vec<Probe>) -> Self {
+        let (passed, failed): (Vec<&Probe>, Vec<_>) =
+            probes.iter().partition(|probe| probe.verdict == Verdict::Sustained);
+        let sustainable_rate = passed.iter().map(|probe| probe.rate).reduce(f64::max);
+        let above = failed.into_iter().filter(|probe| Some(probe.rate) > sustainable_rate);
+        let limit = above.min_by(|a, b| a.rate.total_cmp(&b.rate)).map(|probe| probe.verdict);
+        Self { sustainable_rate, limit, probes }
+    }
+}
+
 /// Seconds of median latency gained each second; `None` without samples in two different seconds.
 ///
 /// It is the median slope between seconds that are half the run apart, so one stall does not tilt it.

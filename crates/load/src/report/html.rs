@@ -9,7 +9,7 @@ use plotly::layout::{Axis, AxisType, Margin, RangeMode};
 use plotly::{Configuration, Layout, Plot, Scatter};
 use serde_json::Value;
 
-use super::{Report, Run, names};
+use super::{Metadata, Report, Run, names};
 use crate::{Measurement, Summary, text};
 
 /// Told apart by people with any common colour blindness.
@@ -23,19 +23,23 @@ struct Curve<'a> {
     measurement: &'a Measurement,
 }
 
-pub(super) fn render(report: &Report) -> String {
-    let title = escape(&report.title);
+/// A page up to the end of its metadata. `head` is more for its head.
+pub(super) fn opening(title: &str, metadata: &Metadata, head: &str) -> String {
+    let title = escape(title);
     let mut page = format!(
         "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
-         <title>{title}</title><style>{}</style>\n{}</head>\n<body><h1>{title}</h1>\n<dl>",
+         <title>{title}</title><style>{}</style>\n{head}</head>\n<body><h1>{title}</h1>\n<dl>",
         include_str!("style.css"),
-        Plot::offline_js_sources(),
     );
-    for (name, value) in report.metadata.fields() {
+    for (name, value) in metadata.fields() {
         page += &format!("<dt>{name}</dt><dd>{}</dd>", escape(&value));
     }
-    page += "</dl>\n";
+    page + "</dl>\n"
+}
+
+pub(super) fn render(report: &Report) -> String {
+    let mut page = opening(&report.title, &report.metadata, &Plot::offline_js_sources());
     for note in &report.notes {
         page += &format!("<p class=\"note\">{}</p>\n", escape(note));
     }
@@ -204,6 +208,6 @@ fn latency_axis() -> Axis {
     axis("milliseconds").type_(AxisType::Log).tick_format("~g")
 }
 
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

@@ -2,6 +2,7 @@
 //!
 //! Every form names the machine, the commit and the command, and says whether each run is valid.
 
+pub mod comparison;
 mod html;
 mod metadata;
 
@@ -10,7 +11,7 @@ use std::{fs, io, io::Write};
 
 use serde_json::{Map, Value, json};
 
-use crate::{Error, Measurement, Result, Summary};
+use crate::{Error, Measurement, Result, Second, Summary};
 
 pub use metadata::{Machine, Metadata};
 
@@ -46,8 +47,16 @@ pub struct Run {
 impl Run {
     /// A valid run without series. `figures` is a JSON object.
     pub fn new(name: impl Into<String>, figures: Value) -> Self {
-        let figures = if let Value::Object(figures) = figures { figures } else { Map::new() };
-        Self { name: name.into(), figures, ..Self::default() }
+        let mut run = Self { name: name.into(), ..Self::default() };
+        run.add(figures);
+        run
+    }
+
+    /// Adds the figures of a JSON object.
+    pub fn add(&mut self, figures: Value) {
+        if let Value::Object(figures) = figures {
+            self.figures.extend(figures);
+        }
     }
 
     /// The series that have samples.
@@ -60,7 +69,14 @@ impl Report {
     /// Every figure, and every series second by second.
     pub fn to_json(&self) -> Value {
         let series = |(name, measurement): &(&str, Measurement)| {
-            let seconds: Vec<_> = measurement.seconds.iter().map(|second| second.summary).collect();
+            let figures = |second: &Second| {
+                let mut figures = json!(second.summary);
+                for (statistic, value_us) in measurement.statistics.iter().zip(&second.statistics_us) {
+                    figures[statistic.name()] = json!(value_us);
+                }
+                figures
+            };
+            let seconds: Vec<_> = measurement.seconds.iter().map(figures).collect();
             let total = measurement.latencies.summary();
             (
                 name.to_string(),
