@@ -1,10 +1,14 @@
-//! Records the commit that reports name. Outside a checkout it is `unknown`.
+//! Records the commit, the branch and the compiler that reports name. Outside a checkout the first two are `unknown`.
 
 use std::process::Command;
 
-fn git(arguments: &[&str]) -> Option<String> {
-    let output = Command::new("git").arg("--no-optional-locks").args(arguments).output().ok()?;
+fn output(program: &str, arguments: &[&str]) -> Option<String> {
+    let output = Command::new(program).args(arguments).output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+fn git(arguments: &[&str]) -> Option<String> {
+    output("git", &[&["--no-optional-locks"], arguments].concat())
 }
 
 fn commit() -> Option<String> {
@@ -18,5 +22,10 @@ fn commit() -> Option<String> {
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-env=BIFRONS_COMMIT={}", commit().as_deref().unwrap_or("unknown"));
+    let commit = commit();
+    let branch = commit.as_ref().and_then(|_| git(&["rev-parse", "--abbrev-ref", "HEAD"]));
+    let compiler = std::env::var("RUSTC").ok().and_then(|rustc| output(&rustc, &["--version"]));
+    for (name, value) in [("COMMIT", commit), ("BRANCH", branch), ("RUSTC", compiler)] {
+        println!("cargo::rustc-env=BIFRONS_{name}={}", value.as_deref().unwrap_or("unknown"));
+    }
 }

@@ -1,7 +1,12 @@
-//! `bifrons-bench`: the command line of the load tools. The tools themselves are in `bifrons-load`.
+//! `bifrons-bench`: the benchmarks that drive Bifrons, and the command line of the tools in `bifrons-load`.
 
+mod janus;
+mod osp;
 mod output;
+mod programs;
+mod server;
 mod sidekiq;
+mod suite;
 mod tcp;
 
 use std::process::ExitCode;
@@ -17,6 +22,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "bifrons-bench", version, max_term_width = 110)]
 enum Command {
+    /// The benchmarks of the Janus paper, beside Oxigraph and rsp-rs
+    #[command(subcommand)]
+    Janus(Box<janus::Command>),
+    /// OSPBench: road traffic through Kafka
+    #[command(subcommand)]
+    Osp(Box<osp::Command>),
+    /// Every comparison with a peer, in one run and one report
+    Suite(Box<suite::Arguments>),
     /// Serve, read or replay two streams of CSV lines over TCP
     #[command(subcommand)]
     Tcp(Box<tcp::Command>),
@@ -42,21 +55,29 @@ fn main() -> ExitCode {
         Err(help) => help.exit(),
     };
     let metadata = Metadata::collect(env!("BIFRONS_COMMIT"), &arguments);
-    let result = match command {
-        Command::Tcp(command) => command.run(metadata),
-        Command::Sidekiq(arguments) => arguments.run(metadata),
-    };
-    result.unwrap_or_else(|error| {
-        output::warn(format_args!("error: {error}"));
-        ExitCode::from(match error {
-            Error::Socket { stage: SocketStage::Create, .. } => 2,
-            Error::Socket { stage: SocketStage::Bind, .. } => 3,
-            Error::Socket { stage: SocketStage::Listen, .. } => 4,
-            Error::Socket { stage: SocketStage::Accept, .. } => 5,
-            Error::Interrupted => 130,
+    command.run(metadata).unwrap_or_else(|error| {
+        output::warn(format_args!("error: {error:#}"));
+        ExitCode::from(match error.downcast_ref() {
+            Some(Error::Socket { stage: SocketStage::Create, .. }) => 2,
+            Some(Error::Socket { stage: SocketStage::Bind, .. }) => 3,
+            Some(Error::Socket { stage: SocketStage::Listen, .. }) => 4,
+            Some(Error::Socket { stage: SocketStage::Accept, .. }) => 5,
+            Some(Error::Interrupted) => 130,
             _ => 1,
         })
     })
+}
+
+impl Command {
+    fn run(self, metadata: Metadata) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Janus(command) => command.run(&metadata).map(|()| ExitCode::SUCCESS),
+            Self::Osp(command) => command.run(metadata),
+            Self::Suite(arguments) => arguments.run(&metadata),
+            Self::Tcp(command) => Ok(command.run(metadata)?),
+            Self::Sidekiq(arguments) => Ok(arguments.run(metadata)?),
+        }
+    }
 }
 
 /// The value in `--name=value`, or all of any other argument.

@@ -5,8 +5,10 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use bifrons_load::report::{Destination, Report};
-use bifrons_load::{Error, Result};
+use bifrons_load::report::{Destination, Report, Run};
+use bifrons_load::search::{Outcome, Verdict};
+use bifrons_load::{Error, Result, text};
+use itertools::Itertools;
 use serde_json::Value;
 
 /// The reports that every benchmark can write.
@@ -47,8 +49,33 @@ impl Reports {
         if self.destinations().any(Destination::is_stdout) {
             warn(line);
         } else {
-            let _ = writeln!(io::stdout(), "{line}");
+            say(line);
         }
+    }
+
+    /// Prints the latencies of a run, and why it is invalid if it is.
+    pub fn say_latencies(&self, run: &Run, indent: &str) {
+        for (name, measurement) in run.measured() {
+            let label = text::label(name);
+            self.say(format_args!(
+                "{indent}{label}: {}",
+                text::percentiles(&measurement.latencies.summary())
+            ));
+        }
+        if let Some(reason) = &run.invalid {
+            self.say(format_args!("{indent}INVALID: {reason}"));
+        }
+    }
+
+    /// Prints all of a run.
+    pub fn say_run(&self, run: &Run) {
+        let known = run.figures.iter().filter(|(_, value)| !value.is_null());
+        self.say(format_args!(
+            "{}: {}",
+            run.name,
+            known.map(|(name, value)| format!("{name}={value}")).join(" ")
+        ));
+        self.say_latencies(run, "  ");
     }
 
     /// Writes `json` and the other forms of `report`, as far as they were asked for.
@@ -61,6 +88,20 @@ impl Reports {
         }
         Ok(())
     }
+}
+
+/// The result of a search, as a sentence.
+pub fn sustainable(outcome: &Outcome, unit: &str) -> String {
+    let bound = if outcome.limit == Some(Verdict::Overloaded) { "" } else { "at least " };
+    match outcome.sustainable_rate {
+        Some(rate) => format!("Sustainable: {bound}{} {unit}", text::rate(rate)),
+        None => "No rate was sustained".into(),
+    }
+}
+
+/// Prints a line of results.
+pub fn say(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{line}");
 }
 
 /// Prints a line that is not a result.

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 use std::{path::PathBuf, process::ExitCode, thread, time::Duration};
 
-use bifrons_load::report::{Metadata, Report, Run};
+use bifrons_load::report::{Metadata, Report};
 use bifrons_load::tcp::{self, Listener, Progress, Ranges, Received, Sent, Source, Stream};
 use bifrons_load::{Error, Pace, Payloads, Result, Schedule, Spikes, text};
 use clap::value_parser;
@@ -270,7 +270,7 @@ impl Serving {
                 text::rate(*records as f64 / duration_s),
                 *bytes as f64 / 1e6 / duration_s,
             ));
-            say_latencies(&self.reports, run, "  ");
+            self.reports.say_latencies(run, "  ");
         }
         let note = "Send delay runs from a record's due time until the socket took it. Generator lag is the part of it \
                     that the reader did not cause.";
@@ -305,22 +305,12 @@ impl Client {
                 received.per_second(records),
             ));
             let run = received.to_run(format!("port {port}"));
-            say_latencies(&self.reports, &run, "");
+            self.reports.say_latencies(&run, "");
             runs.push(run);
         }
         let note = "Latency runs from a record's event_time, which is in whole milliseconds, to its arrival.";
         let report = Report { title: "TCP client".into(), metadata, notes: vec![note.into()], runs };
         self.reports.write(&report.to_json(), &report)?;
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-fn say_latencies(reports: &Reports, run: &Run, indent: &str) {
-    for (name, measurement) in run.measured() {
-        let label = text::label(name);
-        reports.say(format_args!("{indent}{label}: {}", text::percentiles(&measurement.latencies.summary())));
-    }
-    if let Some(reason) = &run.invalid {
-        reports.say(format_args!("{indent}INVALID: {reason}"));
     }
 }

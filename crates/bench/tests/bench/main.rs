@@ -2,15 +2,18 @@
 //! port. A test whose programs are absent is ignored, or fails when `CI` is set.
 
 mod docs;
+mod janus;
+mod osp;
 mod sidekiq;
 mod sidekiq_safety;
 mod sidekiq_wire;
+mod suite;
 mod support;
 mod tcp;
 
 use libtest_mimic::{Arguments, Trial};
 
-/// A name, the programs that the test needs, and the test.
+/// A name, the programs that the test needs or the variables that name them, and the test.
 type Test = (&'static str, &'static [&'static str], fn());
 
 /// Lists tests, each with the programs that it needs.
@@ -23,10 +26,18 @@ use tests;
 
 fn main() {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let is_installed =
-        |program: &&str| std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+    let beside = std::path::Path::new(env!("CARGO_BIN_EXE_bifrons-bench")).parent().map(Into::into);
+    let is_installed = |program: &&str| match program.strip_prefix('$') {
+        Some(variable) => std::env::var_os(variable).is_some(),
+        None => {
+            std::env::split_paths(&path).chain(beside.clone()).any(|folder| folder.join(program).is_file())
+        }
+    };
     let groups = [
         ("docs", docs::TESTS),
+        ("janus", janus::TESTS),
+        ("osp", osp::TESTS),
+        ("suite", suite::TESTS),
         ("tcp", tcp::TESTS),
         ("sidekiq", sidekiq::TESTS),
         ("sidekiq", sidekiq_safety::TESTS),

@@ -108,6 +108,13 @@ pub fn bench_command(arguments: &str) -> Command {
     command
 }
 
+/// The same with what it takes to find Python and the peers.
+pub fn bench_with_peers(arguments: &str) -> Command {
+    let mut command = bench_command(arguments);
+    command.envs(std::env::vars_os());
+    command
+}
+
 pub fn bench(arguments: &str) -> Process {
     Process::start(&mut bench_command(arguments))
 }
