@@ -10,7 +10,7 @@ use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{Int64Type, TimestampMillisecondType};
-use bifrons_log::Part;
+use bifrons_log::{Part, Snapshot};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use xxhash_rust::xxh3::xxh3_128;
@@ -130,6 +130,7 @@ pub(crate) fn cache<K: Eq + Hash, V: Clone, W: Weighter<K, V> + Clone>(
 /// A part, with its columns behind the cache.
 pub struct PartReader {
     part: Part,
+    snapshot: Option<Snapshot>,
     cache: Option<&'static ColumnCache>,
     /// The columns used so far, which last as long as the reader whatever the cache does.
     used: RefCell<Vec<(ColumnKey, ArrayRef)>>,
@@ -137,7 +138,16 @@ pub struct PartReader {
 
 impl PartReader {
     pub(crate) fn new(part: Part, cache: Option<&'static ColumnCache>) -> Self {
-        Self { part, cache, used: RefCell::default() }
+        Self { part, snapshot: None, cache, used: RefCell::default() }
+    }
+
+    pub(crate) fn within(self, snapshot: Option<Snapshot>) -> Self {
+        Self { snapshot, ..self }
+    }
+
+    /// The snapshot that has the part, for a source whose events refer to another stream.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.snapshot.as_ref()
     }
 
     /// The part, for its statistics.

@@ -17,6 +17,11 @@ impl Streams {
         self.0.iter().find_map(|snapshot| snapshot.stream(name))
     }
 
+    /// The snapshot that has the stream of this name.
+    pub fn snapshot_of(&self, name: &str) -> Option<&Snapshot> {
+        self.0.iter().find(|snapshot| snapshot.stream(name).is_some())
+    }
+
     /// The snapshots, in order of precedence.
     pub fn snapshots(&self) -> &[Snapshot] {
         &self.0

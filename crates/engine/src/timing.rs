@@ -32,7 +32,7 @@ pub struct Rewindow {
 
 impl Rewindow {
     /// The instants of the input whose rows may have these times.
-    pub(crate) fn instants(&self, times: Span) -> Instants {
+    pub fn instants(&self, times: Span) -> Instants {
         let (least_ms, most_ms) = self.lead_ms;
         Instants::on(
             self.grid,
@@ -41,7 +41,7 @@ impl Rewindow {
     }
 
     /// The window that holds whatever `inner` holds at those instants.
-    pub(crate) fn around(&self, inner: Sliding) -> Sliding {
+    pub fn around(&self, inner: Sliding) -> Sliding {
         let close = self.window.grid.floor(0);
         let content = self.window.content(close);
         let (mut first, mut last) =
@@ -62,7 +62,7 @@ impl Rewindow {
 /// Which earlier rows of a key are [recalled](Relation::recall).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
 pub enum Depth {
-    /// Its latest so many.
+    /// Its latest so many, and any that share an instant with those.
     Rows(usize),
     /// Those since it was last silent for this many milliseconds.
     Gap(i64),

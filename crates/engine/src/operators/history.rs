@@ -127,7 +127,10 @@ impl Recall {
         let groups = Groups::by(&pick(rows, &self.keys), rows.num_rows(), instant)?;
         for own in groups.iter() {
             let count = match self.depth {
-                Depth::Rows(count) => count.min(own.len()),
+                Depth::Rows(count) => {
+                    let oldest = own.get(own.len().saturating_sub(count)).map(|&row| instant(row));
+                    own.iter().rev().take_while(|&&row| Some(instant(row)) >= oldest).count()
+                }
                 Depth::Gap(gap_ms) => {
                     // A session that ends at `time` has yet to be given.
                     let mut next = time.saturating_sub(1);

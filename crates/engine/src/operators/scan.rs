@@ -46,7 +46,9 @@ impl Operator for ScanOperator {
         };
         let cache = (parts.iter().map(Part::rows).sum::<usize>() <= rows_max).then_some(cache);
         let share = parts[run.share(parts.len(), partition)].to_vec();
-        let read = move |part| self.read(PartReader::new(part, cache), events, positions.end, &run.schema);
+        let snapshot = run.scope.streams.snapshot_of(&self.scan.stream).cloned();
+        let reader = move |part| PartReader::new(part, cache).within(snapshot.clone());
+        let read = move |part| self.read(reader(part), events, positions.end, &run.schema);
         Ok(futures::stream::iter(share).map(read).try_flatten().boxed())
     }
 }

@@ -25,6 +25,11 @@ pub struct Frames {
 }
 
 impl Frames {
+    /// Frames that belong to no instant, as those of a window function do.
+    pub fn of_rows(rows: Vec<Range<u32>>) -> Self {
+        Self { since: vec![0; rows.len()], rows, ..Self::default() }
+    }
+
     /// The frames of `window` during `within`. Equal ones in succession are one, unless `each_instant` is set.
     pub(crate) fn new(batch: &RunBatch, window: Window, within: Span, each_instant: bool) -> Self {
         let mut frames = Self::default();

@@ -1,0 +1,55 @@
+//! Streaming SQL: from text to a plan of the engine. `docs/sql.md` is the language's manual.
+//!
+//! 1. `syntax` splits a script into statements, and turns the streaming clauses into marker functions.
+//! 2. `planning` has DataFusion resolve, type and optimise a query, with nodes of our own for the markers.
+//! 3. `lower` gives every row an instant. It knows how far each timestamp can be from that instant, and so which
+//!    joins, groups and `OVER` functions need only a bounded reach. Any other reads all of history, once.
+//!
+//! The rows are the same as those of ordinary SQL over all events, whichever way they are computed.
+
+mod calendar;
+mod catalog;
+mod folds;
+mod functions;
+mod language;
+mod lower;
+mod operators;
+mod planning;
+mod source;
+mod syntax;
+
+use bifrons_engine::{CompileError, Plan, Span};
+
+pub use crate::catalog::{Catalog, Table};
+pub use crate::language::Sql;
+pub use crate::syntax::{
+    Column, Script, Select, Setting, SinkDeclaration, Statement, StreamDeclaration, View, parse,
+};
+
+/// A query that is ready to be evaluated.
+#[derive(Debug)]
+pub struct Compiled {
+    /// If it has instants, its first column is [`HIDDEN_INSTANT`](bifrons_engine::HIDDEN_INSTANT).
+    pub plan: Plan,
+    /// Whether the order of an instant's rows means anything.
+    pub is_ordered: bool,
+    /// The columns that tell the rows of an instant apart, if they are groups.
+    pub key: Option<Vec<String>>,
+    /// Why it cannot run live, if it cannot.
+    pub refusal: Option<String>,
+}
+
+/// The plan of a query, for the streams as `catalog` has them now. This needs a deep stack.
+pub fn compile(select: &Select, catalog: &dyn Catalog) -> Result<Compiled, CompileError> {
+    let logical = planning::plan(select, catalog)?;
+    let lower = |bounds| lower::query(&logical, bounds).map_err(|error| planning::explain(select, &error));
+    let compiled = lower(Span::ALWAYS)?;
+    // Bounds choose the instants of a query that has any, and never limit what it reads.
+    let is_bounded = compiled.plan.schedule().grids.is_empty() && catalog.bounds() != Span::ALWAYS;
+    Ok(if is_bounded { lower(catalog.bounds())? } else { compiled })
+}
+
+/// The operators of a plan from [`compile`], in words.
+pub fn describe(plan: &Plan) -> String {
+    plan.describe(&source::describe)
+}

@@ -1,0 +1,85 @@
+//! Which of DataFusion's aggregates are ours.
+
+use arrow::datatypes::DataType;
+use bifrons_engine::{Call, Result};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::expr::AggregateFunctionParams;
+use datafusion::logical_expr::{Expr, ExprSchemable, lit, when};
+
+use super::lowered::Lowered;
+use crate::folds::Function;
+
+/// A call of an aggregate whose states merge.
+pub(super) struct Native {
+    pub(super) function: Function,
+    /// Null in the rows that do not count.
+    pub(super) argument: Option<Expr>,
+}
+
+impl Native {
+    pub(super) fn of(name: &str, call: &AggregateFunctionParams, schema: &DFSchema) -> Option<Self> {
+        let (mut argument, rest) = call.args.split_first()?;
+        let is_integer = |value: &Expr| {
+            value.get_type(schema).is_ok_and(|own| own.is_integer() && own != DataType::UInt64)
+        };
+        // The planner widens integers first, which is slower and no more exact.
+        if let Expr::Cast(cast) = argument
+            && ["avg", "sum"].contains(&name)
+            && matches!(cast.field.data_type(), DataType::Int64 | DataType::Float64)
+            && is_integer(&cast.expr)
+            && (name == "avg" || is_integer(argument))
+        {
+            argument = &cast.expr;
+        }
+        let data_type = argument.get_type(schema).ok()?;
+        let by_type = |integer, float, text| match &data_type {
+            DataType::Timestamp(..) | DataType::Date32 => {
+                Some(integer).filter(|_| ["min", "max"].contains(&name))
+            }
+            DataType::Utf8 => text,
+            own => is_integer(argument).then_some(integer).or(own.is_floating().then_some(float)),
+        };
+        let is_float = data_type == DataType::Float64;
+        let function = match (name, rest) {
+            ("count", []) if call.distinct => {
+                Some(Function::CountDistinct).filter(|_| !data_type.is_nested())?
+            }
+            ("count", []) => Function::Count,
+            ("min", []) => by_type(Function::IntegerMin, Function::Min, Some(Function::TextMin))?,
+            ("max", []) => by_type(Function::IntegerMax, Function::Max, Some(Function::TextMax))?,
+            _ if call.distinct => return None,
+            ("sum", []) => by_type(Function::IntegerSum, Function::Sum, None)?,
+            ("avg", []) => by_type(Function::IntegerAvg, Function::Avg, None)?,
+            ("var" | "var_pop" | "stddev" | "stddev_pop", []) if is_float => name.parse().ok()?,
+            ("median", []) if is_float => Function::Quantile(0.5),
+            ("percentile_cont", [Expr::Literal(ScalarValue::Float64(Some(fraction @ 0.0..=1.0)), _)])
+                if is_float =>
+            {
+                Function::Quantile(if call.order_by.iter().all(|key| key.asc) {
+                    *fraction
+                } else {
+                    1.0 - fraction
+                })
+            }
+            _ => return None,
+        };
+        let counts_all =
+            function == Function::Count && argument.as_literal().is_some_and(|value| !value.is_null());
+        let argument = match call.filter.as_deref() {
+            Some(filter) => {
+                Some(when(filter.clone(), if counts_all { lit(true) } else { argument.clone() }).end().ok()?)
+            }
+            None => Some(argument.clone()).filter(|_| !counts_all),
+        };
+        Some(Self { function, argument })
+    }
+
+    /// The call over columns of `input`, which gets them.
+    pub(super) fn bind(&self, input: &mut Lowered) -> Result<Call> {
+        let arguments = match (&self.argument, self.function.argument()) {
+            (Some(value), Some(data_type)) => vec![input.column_as(value, &data_type)?],
+            (value, _) => input.columns(value.as_slice())?,
+        };
+        Ok(Call { function: self.function.to_string(), arguments })
+    }
+}

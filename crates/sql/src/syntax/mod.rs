@@ -1,0 +1,13 @@
+//! From text to statements. This knows no stream, so what it accepts may still name a column that does not exist.
+
+mod extensions;
+mod limits;
+mod script;
+mod select;
+mod text;
+
+pub(crate) use self::extensions::{ASOF, EMIT_EMPTY, EMIT_WHEN, SESSION_KEYS, WINDOWS};
+pub use self::script::{Column, Script, Setting, SinkDeclaration, Statement, StreamDeclaration, View, parse};
+pub use self::select::Select;
+pub(crate) use self::select::{argument, parser, window_call};
+pub(crate) use self::text::Text;
