@@ -12,7 +12,7 @@ impl Query {
     /// patterns match once per event, and what is precomputed and why.
     pub fn explain(&self, bounds: Bounds) -> Result<String> {
         let (Prepared { front, .. }, streams) = (&self.prepared, self.prepared.store.streams());
-        let plan = self.prepared.compile(&streams)?.plan;
+        let plan = self.prepared.compile_within(&streams, bounds)?.plan;
         let when = if self.is_continuous() {
             instants_in_words(&instants(&plan, &streams, bounds)?)
         } else {

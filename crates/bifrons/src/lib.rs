@@ -44,6 +44,7 @@ mod language;
 pub mod live;
 mod load;
 pub mod metrics;
+pub mod pipeline;
 mod query;
 mod records;
 mod runtime;

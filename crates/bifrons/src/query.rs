@@ -24,7 +24,8 @@ use crate::store::Store;
 /// The first and last instant of a run, both included. Neither limits what a window reads.
 ///
 /// By default a run goes from the first to the last instant at which a live window, or else any sliding
-/// window, holds an event. A query without a sliding window runs once, whatever the bounds.
+/// window, holds an event. A query without a sliding window runs once. In SQL it then reads the events
+/// within the bounds, and in Janus-QL it ignores them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
     /// In milliseconds since the Unix epoch.
@@ -44,7 +45,13 @@ pub(crate) struct Prepared {
 impl Prepared {
     /// A new plan, for the columns and sizes that `streams` have. A plan serves one evaluator.
     pub fn compile(&self, streams: &Streams) -> Result<Compiled> {
-        with_deep_stack(|| self.front.compile(streams))
+        self.compile_within(streams, Bounds::default())
+    }
+
+    /// The same for a run within `bounds`.
+    pub fn compile_within(&self, streams: &Streams, bounds: Bounds) -> Result<Compiled> {
+        let times = Span::through(bounds.from.unwrap_or(i64::MIN), bounds.to.unwrap_or(i64::MAX));
+        with_deep_stack(|| self.front.compile(streams, times))
     }
 
     /// Another query over the same store, with the same options.
@@ -131,7 +138,7 @@ impl Query {
     pub fn run(&self, bounds: Bounds) -> Result<Rows> {
         let Prepared { store, .. } = &self.prepared;
         let streams = store.streams();
-        let plan = self.prepared.compile(&streams)?.plan;
+        let plan = self.prepared.compile_within(&streams, bounds)?.plan;
         if plan.schema().project(&shown_columns(&plan))? != *self.schema {
             let cause = "the columns of a stream have changed since the query was prepared; try again";
             return Err(Error::Conflict(cause.into()));

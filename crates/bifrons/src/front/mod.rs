@@ -5,16 +5,21 @@
 //! times: for each run, and whenever the columns or the sizes of its streams call for another plan.
 
 pub(crate) mod janus;
+mod promql;
+pub(crate) mod sql;
+mod words;
 
 use std::collections::BTreeMap;
 
-use bifrons_engine::{Change, Emission, Instants, Plan, Streams};
+use bifrons_engine::{Change, Emission, Instants, Plan, Span, Streams};
 use bifrons_formats::output::Shape;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::janus::Janus;
-use crate::error::{Error, Result};
+use self::promql::Promql;
+use self::sql::Sql;
+use crate::error::Result;
 use crate::language::{Language, QueryOptions};
 
 /// What the names in a query stand for.
@@ -90,6 +95,8 @@ pub(crate) struct Baseline {
 #[derive(Clone)]
 pub(crate) enum Front {
     Janus(Box<Janus>),
+    Sql(Box<Sql>),
+    Promql(Box<Promql>),
 }
 
 impl Front {
@@ -98,7 +105,8 @@ impl Front {
         options.check(language)?;
         match language {
             Language::Sparql => drop(janus::parse(text, options)?),
-            _ => return Err(Error::Invalid(format!("{language} is not built in"))),
+            Language::Sql => drop(sql::parse(text)?),
+            Language::Promql => drop(Promql::parse(text, options)?),
         }
         Ok(())
     }
@@ -113,7 +121,8 @@ impl Front {
         options.check(language)?;
         Ok(match language {
             Language::Sparql => Janus::bind(text, janus::parse(text, options)?, streams, unknown)?.into(),
-            _ => return Err(Error::Invalid(format!("{language} is not built in"))),
+            Language::Sql => Self::Sql(Box::new(Sql::bind(text, streams, unknown)?)),
+            Language::Promql => Self::Promql(Box::new(Promql::parse(text, options)?)),
         })
     }
 
@@ -121,31 +130,39 @@ impl Front {
     pub fn restore(language: Language, text: &str, options: &QueryOptions, names: &Names) -> Result<Self> {
         Ok(match language {
             Language::Sparql => Janus::new(text, janus::parse(text, options)?, names.bindings.clone()).into(),
-            _ => return Err(Error::Invalid(format!("{language} is not built in"))),
+            Language::Sql => Self::Sql(Box::new(Sql::restore(text, names)?)),
+            Language::Promql => Self::Promql(Box::new(Promql::parse(text, options)?)),
         })
     }
 
     pub fn names(&self) -> Names {
         match self {
             Self::Janus(janus) => Names { bindings: janus.bindings.clone(), views: BTreeMap::new() },
+            Self::Sql(sql) => sql.names.clone(),
+            Self::Promql(_) => Names::default(),
         }
     }
 
     /// The streams on whose columns the plan depends.
-    pub fn streams(&self, _streams: &Streams) -> Vec<String> {
+    pub fn streams(&self, streams: &Streams) -> Vec<String> {
         match self {
             Self::Janus(janus) => janus.streams().map(str::to_owned).collect(),
+            Self::Sql(sql) => sql.streams().map(str::to_owned).collect(),
+            Self::Promql(_) => bifrons_metrics::streams(streams.snapshots()),
         }
     }
 
     /// Whether there can be no plan before some stream has columns.
-    pub fn lacks_columns(&self, _streams: &Streams) -> bool {
-        false
+    pub fn lacks_columns(&self, streams: &Streams) -> bool {
+        matches!(self, Self::Sql(sql) if !sql.streams().all(|name| sql::has_columns(streams, name)))
     }
 
-    pub fn compile(&self, streams: &Streams) -> Result<Compiled> {
+    /// SQL that has only one answer reads the events within `bounds`.
+    pub fn compile(&self, streams: &Streams, bounds: Span) -> Result<Compiled> {
         match self {
             Self::Janus(janus) => janus.compile(streams),
+            Self::Sql(sql) => sql.compile(streams, bounds),
+            Self::Promql(promql) => promql.compile(streams),
         }
     }
 
@@ -153,19 +170,23 @@ impl Front {
     pub fn describe(&self, plan: &Plan) -> String {
         match self {
             Self::Janus(_) => bifrons_sparql::describe(plan),
+            Self::Sql(_) => bifrons_sql::describe(plan),
+            Self::Promql(_) => bifrons_promql::describe(plan),
         }
     }
 
     /// What it reads of each stream, in words.
-    pub fn describe_windows(&self, _plan: &Plan, streams: &Streams) -> String {
+    pub fn describe_windows(&self, plan: &Plan, streams: &Streams) -> String {
         match self {
             Self::Janus(janus) => janus.describe_windows(streams),
+            Self::Sql(_) | Self::Promql(_) => words::reaches(plan, streams),
         }
     }
 
     fn janus(&self) -> Option<&Janus> {
         match self {
             Self::Janus(janus) => Some(janus),
+            Self::Sql(_) | Self::Promql(_) => None,
         }
     }
 

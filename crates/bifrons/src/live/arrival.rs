@@ -37,9 +37,6 @@ pub(super) async fn publish(
         if step.values().all(Range::is_empty) {
             return Ok(true);
         }
-        if Instant::now() >= deadline && step_events == STEP_EVENTS {
-            return Ok(false);
-        }
         let no_rows = planned.no_rows();
         let evaluation = planned.evaluator.evaluate_arrivals(&step, streams.clone())?;
         let Some(rows) = no_rows.gather(evaluation, STEP_BYTES_MAX).await? else {
@@ -52,7 +49,7 @@ pub(super) async fn publish(
         }
         out.commit_if_large().await?;
         if Instant::now() >= deadline {
-            step_events = STEP_EVENTS;
+            return Ok(false);
         }
     }
 }

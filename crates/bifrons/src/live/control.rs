@@ -25,23 +25,31 @@ use crate::streams::{check_name, create};
 const ID_BYTES_MAX: usize = 1024;
 
 impl Shared {
-    pub(super) async fn register(self: Arc<Self>, id: String, definition: Definition) -> Result<QueryStatus> {
+    pub(super) async fn register(self: Arc<Self>, id: String, definition: Definition, replaces: bool) -> Result<QueryStatus> {
         if id.is_empty() || id.len() > ID_BYTES_MAX || id.contains(char::is_control) {
             let rule = format!("the id of a query has 1 to {ID_BYTES_MAX} bytes and no control character");
             return Err(Error::Invalid(rule));
         }
         let _one_change = self.names.lock(&id).await;
-        if self.query(&id).is_ok() {
+        let earlier = self.query(&id).ok();
+        if earlier.is_some() && !replaces {
             return Err(Error::Conflict(format!("there is a query \"{id}\" already")));
         }
         let shared = Arc::clone(&self);
         let (registration, layout) = self.errands.run(false, move || shared.check(definition)).await?;
         let no_rows = RecordBatch::new_empty(Arc::clone(&layout.spec.schema));
-        let mut commit = Commit::new().append(results::stream_name(&id), layout.spec, no_rows);
+        let mut commit = earlier.as_ref().map_or_else(Commit::new, |earlier| self.removal(earlier));
+        commit = commit.append(results::stream_name(&id), layout.spec, no_rows);
         if registration.definition.language == Language::Sql {
             commit = commit.put(records::key(VIEW, &id), records::encode(&registration.definition.text));
         }
-        self.commit(commit.put(records::key(QUERY, &id), records::encode(&registration))).await?;
+        let outcome = self.commit(commit.put(records::key(QUERY, &id), records::encode(&registration))).await;
+        match (earlier, &outcome) {
+            (Some(earlier), Ok(())) => earlier.view.send_modify(|view| view.is_removed = true),
+            (Some(earlier), Err(_)) if earlier.is_running() => earlier.launch(&self),
+            _ => {}
+        }
+        outcome?;
         let query = Arc::new(Registered::restore(id.clone(), registration, &self.log().snapshot())?);
         self.queries.lock().insert(id, Arc::clone(&query));
         self.queries_changed.send_replace(());
@@ -165,15 +173,19 @@ impl Shared {
         if query.is_running() {
             return Err(Error::Conflict(format!("the query \"{id}\" is running; stop it first")));
         }
-        query.halt();
-        let (snapshot, cursors) = (self.log().snapshot_unsynced(), records::cursors(&id));
-        let keys = snapshot.records(&cursors).map(|(key, _)| key.to_owned());
-        let keys = keys.chain([QUERY, PROGRESS, VIEW].map(|kind| records::key(kind, &id)));
-        let commit = keys.fold(Commit::new().delete_stream(&query.results), Commit::remove);
-        self.log().append(commit).await?;
+        self.log().append(self.removal(&query)).await?;
         self.queries.lock().remove(&id);
         query.view.send_modify(|view| view.is_removed = true);
         self.queries_changed.send_replace(());
         Ok(())
+    }
+
+    /// Halts a query, and gives the commit that removes all that is stored of it.
+    fn removal(&self, query: &Registered) -> Commit {
+        query.halt();
+        let (snapshot, cursors) = (self.log().snapshot_unsynced(), records::cursors(&query.id));
+        let keys = snapshot.records(&cursors).map(|(key, _)| key.to_owned());
+        let keys = keys.chain([QUERY, PROGRESS, VIEW].map(|kind| records::key(kind, &query.id)));
+        keys.fold(Commit::new().delete_stream(&query.results), Commit::remove)
     }
 }

@@ -21,6 +21,7 @@ mod feed;
 mod historical;
 mod lanes;
 mod late;
+mod latest;
 mod pass;
 mod planned;
 mod progress;
@@ -51,6 +52,7 @@ use tokio_util::sync::DropGuard;
 
 pub use self::append::{Acknowledgement, Append, Appended, Share};
 pub use self::clock::Clock;
+pub(crate) use self::latest::latest_rows;
 pub use self::registered::Definition;
 pub(crate) use self::rejects::schema as rejects_schema;
 pub use self::rejects::{REJECTS_STREAM, Reject};
@@ -142,7 +144,22 @@ impl Live {
 
     /// Checks a query and stores it under `id`, which must be free. Its streams need not exist yet.
     pub async fn register(&self, id: &str, definition: Definition) -> Result<QueryStatus> {
-        self.shared.detach(id, |shared, id| shared.register(id, definition)).await
+        self.shared.detach(id, |shared, id| shared.register(id, definition, false)).await
+    }
+
+    /// The same, and a query that has the id is removed in the same commit, even if it is running.
+    pub(crate) async fn replace(&self, id: &str, definition: Definition) -> Result<QueryStatus> {
+        self.shared.detach(id, |shared, id| shared.register(id, definition, true)).await
+    }
+
+    /// Whether a view that a query reads has been registered anew, with another text, since its names were bound.
+    pub(crate) fn reads_changed_view(&self, id: &str) -> bool {
+        let snapshot = self.shared.log().snapshot();
+        let has_changed = |(view, text): (&String, &String)| {
+            records::get::<String>(&snapshot, records::VIEW, view)
+                .is_ok_and(|now| now.is_some_and(|now| now != *text))
+        };
+        self.shared.query(id).is_ok_and(|query| query.registration.lock().names.views.iter().any(has_changed))
     }
 
     /// Starts a query that is not running. The first start binds its names, and creates unknown live streams.

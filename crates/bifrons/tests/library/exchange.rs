@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
+use bifrons::output::Shape;
 use bifrons::oxrdf::NamedNode;
-use bifrons::{Store, short_name};
-use bifrons_engine::{Evaluator, Instants, Language, Options, Panes, Plan, Progress, Span, Streams};
+use bifrons::{QueryError, Store, short_name};
+use bifrons_engine::{
+    Evaluator, HIDDEN_INSTANT, Instants, Language, Options, Panes, Plan, Progress, Span, Streams,
+};
 use bifrons_log::Log;
+use bifrons_promql::{Promql, Timing};
 use bifrons_sparql::{Catalog, Sparql};
+use bifrons_sql::{Sql, Statement, Table};
 use bifrons_term::{TERM_TYPE, Term, column};
 
 use crate::script::{Case, render};
@@ -41,25 +46,69 @@ impl Catalog for Names {
     }
 }
 
+/// Each name is a view of the script, or else a stream.
+struct Tables<'a>(&'a Streams, &'a [Statement]);
+
+impl bifrons_sql::Catalog for Tables<'_> {
+    fn streams(&self) -> &Streams {
+        self.0
+    }
+
+    fn table(&self, name: &str) -> Result<Table, QueryError> {
+        let view = self.1.iter().find_map(|statement| match statement {
+            Statement::View(view) if view.name == name => Some(Table::View(view.select.clone())),
+            _ => None,
+        });
+        Ok(view.unwrap_or_else(|| Table::Stream(name.to_lowercase())))
+    }
+}
+
+/// A plan, a language that has seen nothing of it, and what describes it.
+type Compiled = (Plan, Arc<dyn Language>, fn(&Plan) -> String);
+
+fn compile(case: &Case, streams: &Streams) -> Result<Compiled> {
+    let text = &case.query.text;
+    Ok(match case.query.language {
+        bifrons::Language::Sparql => {
+            let query = bifrons_janusql::parse(text, None)?;
+            let stream = |source: &NamedNode| {
+                let name = Some(short_name(source.as_str())).filter(|name| streams.get(name).is_some());
+                name.unwrap_or(&case.streams[0].name).to_owned()
+            };
+            let names = Names(query.windows.iter().map(|window| stream(&window.source)).collect());
+            (
+                bifrons_sparql::compile(&query, text, &names)?.0,
+                Arc::new(Sparql::default()),
+                bifrons_sparql::describe,
+            )
+        }
+        bifrons::Language::Sql => {
+            let statements = bifrons_sql::parse(text)?.statements;
+            let Some(Statement::Query(select)) = statements.last() else { bail!("a case ends in a SELECT") };
+            let plan = bifrons_sql::compile(select, &Tables(streams, &statements))?.plan;
+            (plan, Arc::new(Sql::default()), bifrons_sql::describe)
+        }
+        bifrons::Language::Promql => {
+            let timing =
+                Timing::Every { step_ms: case.query.options.step_ms.context("a step")?.cast_signed() };
+            let options = bifrons_promql::Options::new(bifrons_metrics::streams(streams.snapshots()), timing);
+            let plan = bifrons_promql::compile(&bifrons_promql::parse(text)?, &options)?.plan().clone();
+            (plan, Arc::new(Promql::default()), bifrons_promql::describe)
+        }
+    })
+}
+
 /// Runs a script's case from the bytes of its plan, with a language that has seen nothing of the query.
 pub fn plan(case: &Case) -> Result<()> {
     let folder = tempfile::tempdir()?;
     case.load(&Store::open(&folder)?)?;
     let streams = Streams::from(Log::open_read_only(&folder)?.snapshot());
-    let query = bifrons_janusql::parse(&case.query, None)?;
-    let stream = |source: &NamedNode| {
-        Some(short_name(source.as_str()))
-            .filter(|name| streams.get(name).is_some())
-            .unwrap_or(&case.streams[0].0)
-            .to_owned()
-    };
-    let names = Names(query.windows.iter().map(|window| stream(&window.source)).collect());
-    let (original, _) = bifrons_sparql::compile(&query, &case.query, &names)?;
-
-    let plan = Plan::from_bytes(&original.to_bytes()?, Arc::new(Sparql::default()))?;
+    let (original, language, describe) = compile(case, &streams)?;
+    let plan = Plan::from_bytes(&original.to_bytes()?, language)?;
+    let shape = if case.query.language == bifrons::Language::Sparql { Shape::Solutions } else { Shape::Rows };
     // DataFusion reads a union of several back as unions of two.
     let operators = |plan| {
-        let text = bifrons_sparql::describe(plan);
+        let text = describe(plan);
         text.lines().map(|line| line.trim().to_owned()).filter(|line| line != "Union").collect::<Vec<_>>()
     };
     assert_eq!(operators(&plan), operators(&original));
@@ -74,8 +123,11 @@ pub fn plan(case: &Case) -> Result<()> {
             (Evaluator::new(plan, Options::default()), Vec::new(), instants.span().since);
         let mut evaluation = evaluator.evaluate(instants, since, streams);
         while let Some(progress) = evaluation.next().await? {
-            if let Progress::Rows(batch) = progress {
-                rows.extend(render(&batch));
+            if let Progress::Rows(mut batch) = progress {
+                if batch.schema().index_of(HIDDEN_INSTANT).is_ok() {
+                    batch.remove_column(0);
+                }
+                rows.extend(render(&batch, shape));
             }
         }
         anyhow::Ok(rows)

@@ -20,7 +20,7 @@ fn main() -> Result<ExitCode> {
     }
     let mut trials = live::all(&scripts);
     for case in scripts {
-        if case.rows.is_some() {
+        if case.rows.is_some() && case.bounds.to.is_none_or(|_| case.refused.is_empty()) {
             let case = case.clone();
             trials.push(trial(format!("exchange::{}", case.name), move || exchange::plan(&case)));
         }

@@ -36,7 +36,7 @@ fn store_of(lines: &str) -> Result<Store> {
 fn rows(store: &Store, query: &str) -> bifrons::Result<Vec<String>> {
     let batches: Vec<_> =
         store.prepare(&format!("PREFIX : <urn:x:> {query}"), None)?.run(Bounds::default())?.try_collect()?;
-    Ok(batches.iter().flat_map(render).sorted().collect())
+    Ok(batches.iter().flat_map(|batch| render(batch, bifrons::output::Shape::Solutions)).sorted().collect())
 }
 
 /// Shuffled readings, against each window worked out from scratch.

@@ -4,19 +4,26 @@
 //!
 //! - `stream NAME`: events in their order of arrival, as `time subject predicate object [graph]`. `:a` is an
 //!   IRI, `~2.5` a double, and bare numbers and quoted words are as in Turtle.
-//! - `graph`: the static default graph, in Turtle.
-//! - `query NAME [from=T] [to=T]`: a case, over the data above it. `:` and `fn:` are declared.
-//! - `rows`: its rows, each after its instant, in any order within that. `-` is unbound.
-//! - `error` and `explain`: lines that its refusal or its explanation must contain.
+//! - `table NAME`: the same as CSV or JSON Lines, whose first column is `time`, in milliseconds.
+//! - `metrics NAME`: the same as `time series value`.
+//! - `graph`: the static default graph, in Turtle. `static NAME`: a static table, as CSV.
+//! - `query NAME [from=T] [to=T]`: a case in Janus-QL, over the data above it. `:` and `fn:` are declared.
+//!   `sql` and `promql` are the same in those languages, and the latter takes `step=MS`.
+//! - `rows`: its rows, in any order within their instant, which is the first column but in SQL. `-` is null.
+//! - `error` and `explain`: lines that its error or its explanation must contain.
+//! - `refused`: lines of the reason for which it cannot run live.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::TimestampMillisecondType;
-use bifrons::input::InputFormat;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Float64Type, TimestampMillisecondType};
+use arrow::util::display::array_value_to_string;
+use bifrons::input::{EpochUnit, InputFormat, ReadOptions};
+use bifrons::live::Definition;
+use bifrons::output::Shape;
 use bifrons::term::Spelled;
-use bifrons::{Bounds, LoadOptions, Source, Store};
+use bifrons::{Bounds, Language, LoadOptions, Repeats, Source, Store};
 use itertools::Itertools;
 use miette::Diagnostic;
 
@@ -26,14 +33,74 @@ const XSD: &str = "http://www.w3.org/2001/XMLSchema#";
 #[derive(Clone, Default)]
 pub struct Case {
     pub name: String,
-    /// Each stream's name and event lines.
-    pub streams: Vec<(String, Vec<String>)>,
+    pub streams: Vec<Events>,
     pub graph: String,
-    pub query: String,
+    /// Each static table's name and CSV.
+    pub tables: Vec<(String, String)>,
+    pub query: Definition,
     pub bounds: Bounds,
     pub rows: Option<Vec<String>>,
     pub error: Vec<String>,
     pub explain: Vec<String>,
+    pub refused: Vec<String>,
+}
+
+/// The events of one stream.
+#[derive(Clone)]
+pub struct Events {
+    pub name: String,
+    pub format: InputFormat,
+    header: String,
+    /// Each with its time, and its line end.
+    pub lines: Vec<(i64, String)>,
+}
+
+impl Events {
+    /// From event lines.
+    pub fn rdf<'a>(name: &str, lines: impl IntoIterator<Item = &'a str>) -> Self {
+        let lines = lines.into_iter().map(|line| (time(line), line.to_owned())).collect();
+        Self { name: name.to_owned(), format: InputFormat::EventLines, header: String::new(), lines }
+    }
+
+    /// From a section of a script.
+    fn new(kind: &str, name: &str, lines: &[String]) -> Self {
+        let (format, header, lines) = match kind {
+            "stream" => (InputFormat::EventLines, String::new(), lines),
+            "metrics" => (InputFormat::Prometheus, String::new(), lines),
+            _ if lines[0].starts_with('{') => (InputFormat::Json, String::new(), lines),
+            _ => (InputFormat::Csv, format!("{}\n", lines[0]), &lines[1..]),
+        };
+        let spell = |line: &str| match (format, line.split_once(' ')) {
+            (InputFormat::EventLines, _) => event(line),
+            (InputFormat::Prometheus, Some((time, sample))) => format!("{sample} {time}\n"),
+            _ => format!("{line}\n"),
+        };
+        let lines = lines.iter().map(|line| (time(line), spell(line))).collect();
+        Self { name: name.to_owned(), format, header, lines }
+    }
+
+    /// Some of the lines as an input.
+    pub fn text<'a>(&self, lines: impl IntoIterator<Item = &'a (i64, String)>) -> String {
+        self.header.clone() + &lines.into_iter().map(|(_, line)| line).join("")
+    }
+
+    pub fn load(&self, store: &Store, text: &str) -> Result<()> {
+        let options = LoadOptions { read: in_milliseconds(), repeats: Repeats::Never, progress: None };
+        store.load(&self.name, vec![Source::reader(&self.name, text.as_bytes(), self.format)], &options)?;
+        Ok(())
+    }
+}
+
+pub fn in_milliseconds() -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.table.time_unit = Some(EpochUnit::Milliseconds);
+    options
+}
+
+/// The first number in a line.
+pub fn time(line: &str) -> i64 {
+    let numbers = line.split(|it: char| !it.is_ascii_digit() && it != '-');
+    numbers.filter_map(|number| number.parse().ok()).next().expect("a line begins with its time")
 }
 
 pub fn read(path: &Path) -> Result<Vec<Case>> {
@@ -44,25 +111,27 @@ pub fn read(path: &Path) -> Result<Vec<Case>> {
         let (heading, body) = section.split_once('\n').unwrap_or((section, ""));
         let lines: Vec<String> = body.lines().filter(|line| !line.is_empty()).map(String::from).collect();
         match (&heading.split(' ').collect_vec()[..], cases.last_mut()) {
-            (["stream", name], _) => {
-                data.streams.push((name.to_string(), lines.iter().map(|line| event(line)).collect()))
+            ([kind @ ("stream" | "table" | "metrics"), name], _) => {
+                data.streams.push(Events::new(kind, name, &lines))
             }
+            (["static", name], _) => data.tables.push((name.to_string(), body.to_owned())),
             (["graph"], _) => data.graph = format!("{PREFIXES}{body}"),
-            (["query", name, options @ ..], _) => {
+            ([kind @ ("query" | "sql" | "promql"), name, options @ ..], _) => {
                 let bound = |key| {
                     options.iter().find_map(|option| option.strip_prefix(key)).map(str::parse).transpose()
                 };
                 let bounds = Bounds { from: bound("from=")?, to: bound("to=")? };
-                cases.push(Case {
-                    name: format!("{file}::{name}"),
-                    query: format!("{PREFIXES}{body}"),
-                    bounds,
-                    ..data.clone()
-                });
+                let mut query = match *kind {
+                    "query" => Definition::new(format!("{PREFIXES}{body}")),
+                    _ => Definition::in_language(kind.parse()?, body),
+                };
+                query.options.step_ms = bound("step=")?.map(i64::cast_unsigned);
+                cases.push(Case { name: format!("{file}::{name}"), query, bounds, ..data.clone() });
             }
             (["rows"], Some(case)) => case.rows = Some(lines),
             (["error"], Some(case)) => case.error = lines,
             (["explain"], Some(case)) => case.explain = lines,
+            (["refused"], Some(case)) => case.refused = lines,
             _ => bail!("{file} has the unknown section {heading}"),
         }
     }
@@ -85,66 +154,74 @@ pub fn event(line: &str) -> String {
 }
 
 /// Result rows as a script writes them.
-pub fn render(batch: &RecordBatch) -> Vec<String> {
+pub fn render(batch: &RecordBatch, shape: Shape) -> Vec<String> {
     let term = |spelling: &str| match Spelled::parse(spelling) {
         Spelled::Iri(iri) => iri.replace("urn:x:", ":"),
         Spelled::Literal { lexical, datatype, .. } => match datatype.strip_prefix(XSD) {
-            Some("double") => format!("~{}", (lexical.parse::<f64>().expect("a double") * 1e9).round() / 1e9),
+            Some("double") => format!("~{}", rounded(lexical.parse().expect("a double"))),
             Some("decimal" | "boolean") => lexical.into_owned(),
             _ => spelling.to_owned(),
         },
         Spelled::Blank(_) => spelling.to_owned(),
     };
-    let cell =
-        |column: &arrow::array::ArrayRef, row| match column.as_primitive_opt::<TimestampMillisecondType>() {
-            Some(instants) => instants.value(row).to_string(),
-            None if column.is_null(row) => "-".to_owned(),
-            None => term(column.as_string::<i32>().value(row)),
-        };
+    let cell = |column: &ArrayRef, row| match column.data_type() {
+        _ if column.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) => "-".to_owned(),
+        DataType::Timestamp(..) => column.as_primitive::<TimestampMillisecondType>().value(row).to_string(),
+        DataType::Float64 => rounded(column.as_primitive::<Float64Type>().value(row)).to_string(),
+        _ if shape == Shape::Rows => array_value_to_string(column, row).expect("any type can be shown"),
+        _ => term(column.as_string::<i32>().value(row)),
+    };
     (0..batch.num_rows())
         .map(|row| batch.columns().iter().map(|column| cell(column, row)).join(" "))
         .collect()
 }
 
+fn rounded(value: f64) -> f64 {
+    (value * 1e9).round() / 1e9
+}
+
 impl Case {
-    pub fn load_graph(&self, store: &Store) -> Result<()> {
+    pub fn load_static(&self, store: &Store) -> Result<()> {
         let graph = Source::reader("graph", self.graph.as_bytes(), InputFormat::Turtle);
         store.load_graphs(vec![(None, graph)], &LoadOptions::default())?;
+        for (name, text) in &self.tables {
+            let source = Source::reader(name, text.as_bytes(), InputFormat::Csv);
+            store.load_table(name, vec![source], &LoadOptions::default())?;
+        }
         Ok(())
     }
 
     pub fn load(&self, store: &Store) -> Result<()> {
-        self.load_graph(store)?;
-        for (name, events) in &self.streams {
-            let lines = events.concat();
-            store.load(
-                name,
-                vec![Source::reader(name, lines.as_bytes(), InputFormat::EventLines)],
-                &LoadOptions::default(),
-            )?;
-        }
-        Ok(())
+        self.load_static(store)?;
+        self.streams.iter().try_for_each(|events| events.load(store, &events.text(&events.lines)))
     }
 
     pub fn backtest(&self) -> Result<()> {
         let store = Store::scratch();
         self.load(&store)?;
-        let query = match store.prepare(&self.query, None) {
-            Err(error) if self.rows.is_none() => {
+        let Definition { language, text, options, .. } = &self.query;
+        let outcome = store.prepare_in(*language, text, options).and_then(|query| {
+            let batches: Vec<_> = query.run(self.bounds)?.try_collect()?;
+            Ok((query, batches))
+        });
+        let (query, batches) = match outcome {
+            Err(error) if self.rows.is_none() && !matches!(error, bifrons::Error::Internal(_)) => {
                 return contains(&format!("{error} {}", error.help().iter().join("")), &self.error);
             }
-            prepared => prepared?,
+            outcome => outcome?,
         };
         contains(&query.explain(self.bounds)?, &self.explain)?;
-        let batches: Vec<_> = query.run(self.bounds)?.try_collect()?;
-        self.check_rows(batches.iter().flat_map(render).collect(), query.is_continuous())
+        self.check_rows(
+            batches.iter().flat_map(|batch| render(batch, query.shape())).collect(),
+            query.is_continuous(),
+        )
     }
 
     pub fn check_rows(&self, actual: Vec<String>, continuous: bool) -> Result<()> {
         let expected = self.rows.clone().context("the query should have been refused")?;
         let instant = |row: &String| row.split(' ').next().and_then(|first| first.parse::<i64>().ok());
         ensure!(
-            !continuous || actual.is_sorted_by_key(instant),
+            !continuous || self.query.language == Language::Sql || actual.is_sorted_by_key(instant),
             "the instants are out of order: {actual:#?}"
         );
         ensure!(
@@ -157,7 +234,7 @@ impl Case {
     }
 }
 
-fn contains(text: &str, expected: &[String]) -> Result<()> {
+pub fn contains(text: &str, expected: &[String]) -> Result<()> {
     match expected.iter().find(|line| !text.contains(*line)) {
         Some(line) => bail!("`{line}` is missing from\n{text}"),
         None => Ok(()),

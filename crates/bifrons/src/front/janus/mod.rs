@@ -3,6 +3,7 @@
 mod baseline;
 mod binding;
 mod catalog;
+mod values;
 mod words;
 
 use bifrons_engine::{Change, Streams};
@@ -14,6 +15,7 @@ use spargebra::algebra::{GraphPattern, QueryDataset};
 
 pub use self::binding::short_name;
 use self::catalog::{Catalog, graph_names};
+pub(crate) use self::values::typed_column;
 use super::{Binding, Compiled, Unknown};
 use crate::error::Result;
 use crate::graphs::STATIC_STREAM;

@@ -6,6 +6,7 @@ use bifrons_janusql::{Extent, Window, format_duration};
 
 use super::Janus;
 use crate::front::Binding;
+use crate::front::words::before;
 
 impl Janus {
     pub(in crate::front) fn describe_windows(&self, streams: &Streams) -> String {
@@ -17,9 +18,6 @@ impl Janus {
 }
 
 fn window_in_words(window: &Window, binding: &Binding, events: u64) -> String {
-    let before = |duration_ms| {
-        if duration_ms == 0 { "T".to_owned() } else { format!("T - {}", format_duration(duration_ms)) }
-    };
     let sliding = |offset_ms, range_ms, step_ms, origin_ms| {
         let origin = if origin_ms == 0 { String::new() } else { format!(" from {}", time(origin_ms)) };
         format!(

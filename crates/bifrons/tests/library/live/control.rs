@@ -202,19 +202,12 @@ fn an_event_key_ignores_repeats() -> Result<()> {
 
 fn rejects_can_be_queried() -> Result<()> {
     let rig = Rig::scratch()?;
-    let query = "SELECT ?stream ?reason ?bytes FROM NAMED WINDOW :w ON STREAM <bifrons:rejects> [RANGE 1000 STEP 1000]
-                 { WINDOW :w { [] <bifrons:stream> ?stream ; <bifrons:reason> ?reason ; <bifrons:bytes> ?bytes } }";
-    rig.run("q", query, Start::default())?;
+    rig.run_sql("q", r#"SELECT stream, reason, size, text, bytes FROM "bifrons:rejects""#, Start::default())?;
     let rejects =
         [&b"52"[..], b"a\"\n", b"\xff"].map(|bytes| Reject { bytes: bytes.into(), reason: "bad".into() });
     rig.append(Append { rejects: rejects.into(), ..Append::new("in", vec![ticks(&[1])]) })?;
-    rig.wait(1_000);
-    let rows = [r#""/w=="^^<http://www.w3.org/2001/XMLSchema#base64Binary>"#, r#""52""#, r#""a\"\n""#];
-    rig.expect(
-        "q",
-        &[&format!("1780000001000#0 {}", rows.map(|bytes| format!(r#""in" "bad" {bytes}"#)).join(", "))],
-    );
-    assert_eq!((rig.live.stream(REJECTS_STREAM)?.events, rig.live.metrics().rejects), (15, 3));
+    assert_eq!(rig.latest("q")?, ["in bad 2 52 3532", "in bad 3 a\"\n 61220a", "in bad 1 - ff"]);
+    assert_eq!((rig.live.stream(REJECTS_STREAM)?.events, rig.live.metrics().rejects), (3, 3));
 
     let any_log = "ASK FROM NAMED WINDOW :h ON LOG :any [START 0 END 9] { WINDOW :h { ?s ?p ?o } }";
     assert_eq!(block_on(rig.live.register("log", definition(any_log)))?.inputs[0].stream, "in");
@@ -256,8 +249,7 @@ fn bad_requests_are_refused() -> Result<()> {
     assert!(matches!(register("q", "SELECT"), Err(Error::Query(_))));
     assert!(matches!(register("q", "SELECT (fn:nothing(1) AS ?x) {}"), Err(Error::Query(_))));
     assert!(matches!(register("a\nb", "ASK {}"), Err(Error::Invalid(_))));
-    for append in
-        [Append::new("bifrons:graphs", vec![]), Append::new("in", vec![ticks(&[1]).project(&[1, 0])?])]
+    for append in [Append::new("bifrons:graphs", vec![]), Append::new("in", vec![ticks(&[1]).project(&[1])?])]
     {
         assert!(matches!(block_on(rig.live.append(append)), Err(Error::Invalid(_))));
     }

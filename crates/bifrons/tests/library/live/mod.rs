@@ -3,10 +3,13 @@
 mod agreement;
 mod control;
 mod history;
+mod pipelines;
 pub mod processes;
 mod reading;
 mod retention;
 mod rig;
+mod sql;
+mod tables;
 mod time;
 
 use libtest_mimic::Trial;
@@ -27,6 +30,9 @@ pub fn all(scripts: &[Case]) -> Vec<Trial> {
         processes::trials,
         reading::trials,
         retention::trials,
+        pipelines::trials,
+        sql::trials,
+        tables::trials,
         time::trials,
     ];
     modules.into_iter().flat_map(|trials| trials()).chain(agreement::trials(scripts)).collect()

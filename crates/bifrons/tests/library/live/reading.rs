@@ -39,7 +39,10 @@ fn a_slow_reader_gets_a_whole_burst_in_order() -> Result<()> {
     for id in 1..=100_000 {
         // A read that is given up loses nothing.
         let result = results.next().now_or_never().unwrap_or_else(|| block_on(results.next())).unwrap()?;
-        assert_eq!((result.seq, render(&result.rows)), (id, vec![id.to_string()]));
+        assert_eq!(
+            (result.seq, render(&result.rows, bifrons::output::Shape::Solutions)),
+            (id, vec![id.to_string()])
+        );
     }
     Ok(())
 }

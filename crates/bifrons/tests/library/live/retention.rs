@@ -36,7 +36,7 @@ fn retention_keeps_what_queries_still_read() -> Result<()> {
     for stream in ["in", "other"] {
         rig.send(stream, ticks(&(0..=100).chain([NOW_MS / 100]).collect_vec()))?;
     }
-    for (id, expected_s) in [("fixed", 5), ("stopped", 33), ("long", 68)] {
+    for (id, expected_s) in [("fixed", 5), ("stopped", 34), ("long", 69)] {
         assert_eq!(earliest_s(&rig, "in")?, Some(expected_s));
         block_on(rig.live.remove_query(id))?;
     }

@@ -5,14 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use arrow::array::RecordBatch;
-use bifrons::input::{InputFormat, QuadBuilder, ReadOptions};
-use bifrons::live::{Append, Appended, Clock, Definition, Live, QueryResult, Silence, Start};
-use bifrons::{Bounds, LoadOptions, Source, Store};
+use bifrons::input::{self, Input, InputFormat, QuadBuilder, ReadOptions};
+use bifrons::live::{Append, Appended, Clock, Definition, Live, Origin, QueryResult, Silence, Start};
+use bifrons::output::Shape;
+use bifrons::{Bounds, Language, LoadOptions, Source, Store};
 pub use futures::executor::block_on;
 use itertools::Itertools;
 use tempfile::TempDir;
 
-use crate::script::{PREFIXES, event, render};
+use crate::script::{PREFIXES, event, in_milliseconds, render};
 
 /// Where the clock begins: in 2026.
 pub const NOW_MS: i64 = 1_780_000_000_000;
@@ -52,9 +53,13 @@ pub fn definition(query: &str) -> Definition {
     Definition::new(format!("{PREFIXES}{query}"))
 }
 
-/// A result as `INSTANT#REVISION row, row`.
+/// A result of Janus-QL as `INSTANT#REVISION row, row`.
 pub fn show(result: &QueryResult) -> String {
-    let rows = render(&result.rows).into_iter().sorted().join(", ");
+    show_as(result, Shape::Solutions)
+}
+
+fn show_as(result: &QueryResult, shape: Shape) -> String {
+    let rows = render(&result.rows, shape).into_iter().sorted().join(", ");
     format!("{}#{} {rows}", result.window_end, result.revision).trim_end().to_owned()
 }
 
@@ -88,6 +93,29 @@ impl Rig {
         block_on(self.live.start_query(id, start))?;
         self.settle();
         Ok(())
+    }
+
+    pub fn run_sql(&self, id: &str, query: &str, start: Start) -> Result<()> {
+        block_on(self.live.register(id, Definition::in_language(Language::Sql, query)))?;
+        block_on(self.live.start_query(id, start))?;
+        self.settle();
+        Ok(())
+    }
+
+    /// An append of text for a stream. Its times are in milliseconds.
+    pub fn decode(&self, stream: &str, text: &str, format: InputFormat) -> Result<Append> {
+        let (options, mut batches) =
+            (self.live.store().decoding(stream, in_milliseconds())?.options, Vec::new());
+        input::read(Input::new(stream, text.as_bytes()), format, &options, |batch| {
+            batches.push(batch);
+            anyhow::Ok(())
+        })?;
+        Ok(Append::new(stream, batches))
+    }
+
+    /// Appends CSV in which `;` ends a line.
+    pub fn send_csv(&self, stream: &str, text: &str) -> Result<Appended> {
+        self.append(self.decode(stream, &text.replace(';', "\n"), InputFormat::Csv)?)
     }
 
     pub fn settle(&self) {
@@ -135,7 +163,12 @@ impl Rig {
 
     #[track_caller]
     pub fn expect(&self, id: &str, expected: &[&str]) {
-        assert_eq!(self.results_after(id, 0).unwrap().iter().map(show).collect_vec(), expected);
+        let (status, results) = (self.live.query(id).unwrap(), self.results_after(id, 0).unwrap());
+        assert_eq!(
+            results.iter().map(|result| show_as(result, status.shape)).collect_vec(),
+            expected,
+            "{status:?}"
+        );
     }
 
     /// The rows of each instant's latest revision, as a script writes them.
@@ -143,6 +176,11 @@ impl Rig {
         let status = self.live.query(id)?;
         let mut results = self.results_after(id, 0)?;
         results.retain(|result| !result.is_baseline);
+        let render = |rows: &RecordBatch| render(rows, status.shape);
+        let show = |result: &QueryResult| show_as(result, status.shape);
+        if results.iter().any(|result| result.origin == Origin::Arrival) {
+            return Ok(results.iter().flat_map(|result| render(&result.rows)).collect());
+        }
         let mut latest = BTreeMap::new();
         for result in &results {
             let earlier = latest.insert(result.window_end, result);
@@ -152,7 +190,8 @@ impl Rig {
             ensure!(earlier.map_or(result.revision <= 1, follows), "{} is out of turn", show(result));
         }
         let rows = |result: &QueryResult| {
-            let instant = status.last_instant_ms.map(|_| result.window_end.to_string());
+            let is_shown = status.is_continuous && status.definition.language != Language::Sql;
+            let instant = is_shown.then(|| result.window_end.to_string());
             let row = |row: String| instant.iter().chain(Some(&row).filter(|row| !row.is_empty())).join(" ");
             render(&result.rows).into_iter().map(row).collect_vec()
         };
@@ -161,9 +200,10 @@ impl Rig {
 
     /// Fails unless the latest revisions are the rows of a backtest over the same store.
     pub fn agrees_with_backtest(&self, id: &str, from: Option<i64>) -> Result<()> {
-        let query = self.live.store().prepare(&self.live.query(id)?.definition.text, None)?;
+        let Definition { language, text, options, .. } = self.live.query(id)?.definition;
+        let query = self.live.store().prepare_in(language, &text, &options)?;
         let batches: Vec<_> = query.run(Bounds { from, to: None })?.try_collect()?;
-        let expected = batches.iter().flat_map(render).sorted().join("\n");
+        let expected = batches.iter().flat_map(|batch| render(batch, query.shape())).sorted().join("\n");
         let actual = self.latest(id)?.into_iter().sorted().join("\n");
         let status = self.live.query(id)?;
         ensure!(actual == expected, "a backtest gives\n{expected}\nbut live gives\n{actual}\n{status:?}");
