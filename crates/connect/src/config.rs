@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use bifrons::pipeline::Pipeline;
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, de};
 
@@ -44,6 +45,22 @@ impl Config {
         for options in self.sources.values_mut().chain(self.sinks.values_mut()) {
             options.folder = folder.as_ref().join(&options.folder);
         }
+    }
+
+    /// Adds the sinks of a pipeline, and its sources that are not files. Call it after [`Self::resolve_paths`].
+    pub fn add_pipeline(&mut self, pipeline: &Pipeline) -> Result<()> {
+        let sources = ("source", pipeline.sources(), &mut self.sources, "source", "stream");
+        let sinks = ("sink", pipeline.sinks(), &mut self.sinks, "target", "query");
+        for (kind, connections, all, address_key, subject_key) in [sources, sinks] {
+            for connection in connections {
+                let mut options = Options::declared(connection, address_key)?;
+                options.set(subject_key, &*connection.subject);
+                if all.insert(connection.name.clone(), options).is_some() {
+                    return Err(invalid!("the {kind} \"{}\" is declared twice", connection.name));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn declare_sources(&self, brokers: &mut Brokers) -> Result<Vec<Source>> {

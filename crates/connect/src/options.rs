@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use bifrons::pipeline::Connection;
 use bifrons_diagnostic::nearest;
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, de};
@@ -29,6 +30,16 @@ impl Options {
     /// Sets or replaces an option.
     pub fn set(&mut self, key: &str, value: impl Into<Secret>) {
         self.values.insert(key.to_lowercase(), value.into());
+    }
+
+    /// The options of a pipeline's statement, with its address under `address_key`.
+    pub(crate) fn declared(connection: &Connection, address_key: &str) -> Result<Self> {
+        let mut options = Self { folder: connection.folder().to_owned(), ..Self::default() };
+        for key in connection.keys() {
+            options.set(key, connection.option(key)?.unwrap_or_default());
+        }
+        options.set(address_key, connection.address()?);
+        Ok(options)
     }
 
     pub(crate) fn text(&mut self, key: &str) -> Option<String> {
