@@ -1,6 +1,6 @@
 //! The result of an instant or range query, series by series, as Prometheus's API gives it.
 
-use bifrons_engine::{Error, Evaluator, Options, Result, Span, Streams};
+use bifrons_engine::{Error, Evaluator, Instants, Options, Plan, Result, Span, Streams};
 use bifrons_metrics::Labels;
 use datafusion::execution::memory_pool::MemoryConsumer;
 
@@ -44,19 +44,33 @@ pub struct Series {
 }
 
 impl Compiled {
-    /// Evaluates an instant or range query. Dropping the future cancels it.
-    pub async fn answer(&self, streams: Streams, options: Options) -> Result<Answer> {
-        let span = match self.timing {
+    /// The instants of an instant or range query.
+    pub fn instants(&self) -> Result<Instants> {
+        Ok(self.plan.schedule().instants(match self.timing {
             Timing::Instant(time) => Span::through(time, time),
             Timing::Range { start_ms, end_ms, .. } => Span::through(start_ms, end_ms),
             Timing::Every { .. } => {
                 return Err(Error::Internal("a continuous query has rows, and no answer".to_owned()));
             }
-        };
-        let (instants, shared) = (self.plan.schedule().instants(span), &self.language.shared);
+        }))
+    }
+
+    /// Evaluates an instant or range query. Dropping the future cancels it.
+    pub async fn answer(&self, streams: Streams, options: Options) -> Result<Answer> {
+        self.answer_by(self.plan.clone(), self.instants()?, streams, options).await
+    }
+
+    /// The same for some of its instants, by what the planner has made of its plan.
+    pub async fn answer_by(
+        &self,
+        plan: Plan,
+        instants: Instants,
+        streams: Streams,
+        options: Options,
+    ) -> Result<Answer> {
+        let shared = &self.language.shared;
         let memory = MemoryConsumer::new("answer").register(&options.memory);
-        let batches =
-            Evaluator::new(self.plan.clone(), options).evaluate_whole(instants.clone(), streams).await?;
+        let batches = Evaluator::new(plan, options).evaluate_whole(instants.clone(), streams).await?;
         let tracks =
             vector::collect(batches, &instants, &memory, |series| shared.registry.lock().shown(series))
                 .await?;

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, UInt32Array};
+use bifrons_engine::summaries::Dialect;
 use bifrons_engine::{AggregateFunction, CustomOperator, Error, Language, Result, RunSource, Source};
 use datafusion::logical_expr::ScalarUDF;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::dialect::Vectors;
 use crate::kernel::Kernel;
-use crate::operators::Step;
+use crate::operators::Description;
 use crate::registry::{Registry, UNLABELLED};
 use crate::source::Selector;
 use crate::vector::SERIES;
@@ -87,7 +89,11 @@ impl Language for Promql {
     }
 
     fn operator(&self, description: &str) -> Result<Arc<dyn CustomOperator>> {
-        Ok(Arc::new(serde_json::from_str::<Step>(description).map_err(unreadable)?.with(&self.shared)))
+        Ok(serde_json::from_str::<Description>(description).map_err(unreadable)?.into_operator(&self.shared))
+    }
+
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::new(Vectors(Arc::clone(&self.shared)))
     }
 
     fn remembered_bytes(&self) -> usize {

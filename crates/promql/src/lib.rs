@@ -3,8 +3,11 @@
 //! An instant vector is a relation of `series`, a number that stands for its labels, and `value`. A scalar is one
 //! whose only series has no labels. A selector is a scan, and range functions and aggregations are aggregates of
 //! the engine's. Labels are looked at once for each series, and never for a sample or a step.
+//!
+//! Plans are made and run recursively, so the deepest queries need the large stacks of the library's threads.
 
 mod answer;
+mod dialect;
 mod folds;
 mod formulas;
 mod kernel;

@@ -26,11 +26,18 @@ pub(crate) struct Registry {
     sets: Vec<(Labels, u64)>,
     numbers: HashTable<u32>,
     hasher: foldhash::fast::RandomState,
+    /// The series of summaries, by the text under which those have them.
+    pub(crate) imported: foldhash::HashMap<Box<str>, SeriesId>,
 }
 
 impl Default for Registry {
     fn default() -> Self {
-        let mut registry = Self { sets: Vec::new(), numbers: HashTable::new(), hasher: Default::default() };
+        let mut registry = Self {
+            sets: Vec::new(),
+            numbers: HashTable::new(),
+            hasher: Default::default(),
+            imported: Default::default(),
+        };
         registry.add(&Labels::default());
         registry
     }

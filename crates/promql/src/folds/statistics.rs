@@ -185,6 +185,7 @@ impl Fold for Line {
     fn finish(&self, states: &[Points], sweep: &Sweep) -> ArrayRef {
         let result = |(stretch, Points { times, values, products }): (usize, Points)| match self.level_at {
             _ if times.count < 2.0 => STALE,
+            _ if !values.mean().is_finite() => f64::NAN,
             Some(end) => {
                 values.mean()
                     + products / times.squares * (end.of(sweep.instants(), stretch) as f64 - times.mean())

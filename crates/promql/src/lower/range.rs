@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use bifrons_engine::{Call, Grid, Relation, Rewindow, Scan, Sliding, Span, Window, column};
+use bifrons_engine::{Call, Custom, Grid, Reach, Relation, Rewindow, Scan, Sliding, Span, Window, column};
 use bifrons_metrics::{Matcher, NAME, Operator};
 use datafusion::logical_expr::lit;
 
 use super::{Lowering, Result, attach, computed, step};
 use crate::folds::End;
-use crate::language::INFO;
-use crate::operators::Action;
+use crate::language::{INFO, json};
+use crate::operators::{Action, Pinned};
 use crate::source::Selector;
 use crate::syntax::{At, Expression, Form, Shift};
 use crate::vector::{SERIES, TIME, sample_fields};
@@ -47,6 +47,18 @@ fn of_samples(samples: Relation, function: &str) -> Result<Relation> {
     Ok(results.filter(column(VALUE).is_not_null())?)
 }
 
+/// The rows that `points` has at the instants of `grid` within `times`, at every instant.
+fn pin(points: Relation, grid: Grid, times: Span) -> bifrons_engine::Result<Relation> {
+    let fixed = |reach: Reach| Reach { window: Window::Fixed(reach.window.reads(times)), ..reach };
+    let custom = Custom {
+        label: "Take the points of a fixed range".to_owned(),
+        description: json(&Pinned { grid, times }),
+        reaches: Some(points.reaches().into_iter().map(fixed).collect()),
+    };
+    let fields = points.fields().to_vec();
+    Relation::custom(custom, vec![points], fields)
+}
+
 impl Lowering<'_> {
     /// A function of the latest sample of each series that an instant selector sees.
     pub(super) fn latest(self, selector: &Expression, function: &str) -> Result<Relation> {
@@ -77,7 +89,7 @@ impl Lowering<'_> {
                     Window::Sliding(window) => {
                         points.rewindow(Rewindow { grid, time: TIME.to_owned(), lead_ms: (0, 0), window })
                     }
-                    Window::Fixed(times) => points.whole(grid, times),
+                    Window::Fixed(times) => pin(points, grid, times),
                 };
                 Ok(Range { samples: samples?, range_ms: *range_ms, end })
             }

@@ -3,6 +3,7 @@
 
 mod histogram;
 mod matching;
+mod pinned;
 mod ranking;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use bifrons_engine::{BATCH_ROWS, Batches, CustomOperator, Instants, Invocation, 
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::pinned::Pinned;
 use crate::language::Shared;
 use crate::syntax::{Grouping, Operation};
 use crate::vector::{self, Track};
@@ -37,7 +39,7 @@ pub(crate) enum Action {
     HistogramFraction(String),
 }
 
-/// The description of a step.
+/// An action with what it needs to know of its inputs.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub(crate) action: Action,
@@ -46,9 +48,20 @@ pub(crate) struct Step {
     pub(crate) is_constant: bool,
 }
 
-impl Step {
-    pub(crate) fn with(self, shared: &Arc<Shared>) -> impl CustomOperator + use<> {
-        Operator { step: self, shared: Arc::clone(shared) }
+/// How a plan describes one of these operators.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Description {
+    Step(Step),
+    Pinned(Pinned),
+}
+
+impl Description {
+    pub(crate) fn into_operator(self, shared: &Arc<Shared>) -> Arc<dyn CustomOperator> {
+        match self {
+            Self::Step(step) => Arc::new(Operator { step, shared: Arc::clone(shared) }),
+            Self::Pinned(pinned) => Arc::new(pinned),
+        }
     }
 }
 

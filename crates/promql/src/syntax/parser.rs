@@ -6,7 +6,7 @@ use bifrons_diagnostic::{QueryError, Result};
 use bifrons_metrics::Matcher;
 
 use super::scanner::Scanner;
-use super::signatures::{Signature, experimental, mismatch};
+use super::signatures::{Signature, experimental, for_native_histograms, mismatch};
 use super::{Expression, Form, Grouping, Operation, Shift, Side, Type};
 
 /// How deep parentheses, calls and chains of operators may nest.
@@ -77,6 +77,9 @@ impl Scanner<'_> {
         let mut left = self.operand(depth + 1)?;
         while let Some((level, symbol)) = self.operator(loosest) {
             let modifiers = self.start;
+            if matches!(symbol, "<" | ">") && self.sees("/") {
+                return Err(for_native_histograms(&(self.end - 1..modifiers + 1), &format!("{symbol}/")));
+            }
             let operation = self.operation(symbol)?;
             let place = modifiers..self.end.max(modifiers);
             let sides = Box::new([left, self.binary(POWER.min(level + 1), depth + 1)?]);

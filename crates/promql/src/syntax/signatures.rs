@@ -79,6 +79,11 @@ pub(super) fn experimental(place: &Range<usize>, feature: &str) -> QueryError {
     QueryError::new(place, format!("{feature} is experimental in Prometheus, and not supported"))
 }
 
+pub(super) fn for_native_histograms(place: &Range<usize>, name: &str) -> QueryError {
+    QueryError::new(place, format!("`{name}` reads native histograms, which are not supported"))
+        .with_help("a classic histogram has the series `_bucket`, `_sum` and `_count`")
+}
+
 impl Signature {
     pub(super) fn of_aggregation(name: &str) -> Option<&'static Self> {
         AGGREGATIONS.iter().find(|signature| lists(signature.names, name))
@@ -93,9 +98,7 @@ impl Signature {
             return Err(experimental(place, &format!("`{name}`")));
         }
         if lists(FOR_NATIVE_HISTOGRAMS, name) {
-            let message = format!("`{name}` reads native histograms, which are not supported");
-            return Err(QueryError::new(place, message)
-                .with_help("a classic histogram has the series `_bucket`, `_sum` and `_count`"));
+            return Err(for_native_histograms(place, name));
         }
         let error = QueryError::new(place, format!("there is no function {}", Quoted(name)));
         let known = FUNCTIONS.iter().chain(AGGREGATIONS).flat_map(|signature| signature.names.split(' '));

@@ -13,7 +13,7 @@ use crate::store::{Points, Store, agree, points};
 
 pub const PASSED: &str = "Passed";
 const EXPERIMENTAL: &str = "Skipped: experimental functions or syntax";
-const NATIVE_FUNCTION: &str = "Skipped: a function of native histograms";
+const NATIVE_FUNCTION: &str = "Skipped: a function or operator of native histograms";
 const NATIVE_SAMPLES: &str = "Skipped: reads samples that are native histograms";
 const STARTS: &str = "Skipped: reads start timestamps, which are experimental";
 
@@ -36,7 +36,9 @@ impl Tally {
                 Command::Clear => (store, lacking) = (Store::new(), Vec::new()),
                 Command::Load { series, adds_native_histograms } => {
                     lacking.extend(series.iter().flat_map(|line| lacks(line, adds_native_histograms)));
-                    let series = series.into_iter().map(|line| (line.labels, line.floats));
+                    // Of two lines for one series, the later counts.
+                    let series: BTreeMap<_, _> =
+                        series.into_iter().map(|line| (line.labels, line.floats)).collect();
                     store.add(series).with_context(|| format!("{name}:{number}"))?;
                 }
                 Command::Eval(eval) => {

@@ -29,7 +29,10 @@ fn main() -> ExitCode {
 }
 
 fn trial((name, test): Test) -> Trial {
-    Trial::test(name, move || test().map_err(|error| format!("{error:#}").into()))
+    Trial::test(name, move || {
+        let outcome = std::thread::Builder::new().stack_size(store::STACK_BYTES).spawn(test)?.join();
+        outcome.map_err(|_| "it panicked")?.map_err(|error| format!("{error:#}").into())
+    })
 }
 
 fn suite_folder() -> Option<PathBuf> {

@@ -32,7 +32,8 @@ pub struct Line {
 
 /// The commands of a script, each with the number of its line.
 pub fn commands(text: &str) -> Result<Vec<(usize, Command)>> {
-    let mut lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.starts_with('#'));
+    let mut lines =
+        (1..).zip(text.lines().map(str::trim).map(|line| if line.starts_with('#') { "" } else { line }));
     let mut commands = Vec::new();
     while let Some((number, head)) = lines.find(|(_, line)| !line.is_empty()) {
         let body = lines.by_ref().map(|(_, line)| line).take_while(|line| !line.is_empty());
@@ -73,10 +74,7 @@ fn command(head: &str, body: &[&str]) -> Result<Command> {
 }
 
 fn duration_ms(text: &str) -> Result<i64> {
-    if text.trim_matches(|letter: char| letter == '0' || letter.is_alphabetic()).is_empty() {
-        return Ok(0);
-    }
-    Ok(promql_parser::util::parse_duration(text).map_err(anyhow::Error::msg)?.as_millis() as i64)
+    bifrons_promql::duration(text).with_context(|| format!("{text} is no duration"))
 }
 
 pub fn labels(text: &str) -> Result<Labels> {

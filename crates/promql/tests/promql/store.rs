@@ -10,9 +10,14 @@ use bifrons_engine::{Evaluator, Plan, Progress, Span};
 use bifrons_log::Log;
 use bifrons_metrics::{Labels, Writer};
 use bifrons_promql::{Answer, Compiled, Options, Promql, Timing, Value};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
-pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime starts"));
+/// As deep a stack as the library gives its queries.
+pub const STACK_BYTES: usize = 64 << 20;
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread().thread_stack_size(STACK_BYTES).build().expect("a runtime starts")
+});
 
 /// The points of each series, by the text of its labels.
 pub type Points = BTreeMap<String, Vec<(i64, f64)>>;
