@@ -45,6 +45,7 @@ pub mod live;
 mod load;
 pub mod metrics;
 pub mod pipeline;
+pub mod planning;
 mod query;
 mod records;
 mod runtime;

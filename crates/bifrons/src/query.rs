@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::front::{Compiled, Front, Outline};
 use crate::graphs::STATIC_STREAM;
 use crate::language::QueryOptions;
+use crate::planning::{Admitted, Bound, Request, Stage, Timeline};
 use crate::runtime::{RUNTIME, with_deep_stack};
 use crate::store::Store;
 
@@ -52,6 +53,19 @@ impl Prepared {
     pub fn compile_within(&self, streams: &Streams, bounds: Bounds) -> Result<Compiled> {
         let times = Span::through(bounds.from.unwrap_or(i64::MIN), bounds.to.unwrap_or(i64::MAX));
         with_deep_stack(|| self.front.compile(streams, times))
+    }
+
+    /// What the planner is told about one of its plans.
+    pub fn request<'a>(&'a self, plan: Plan, streams: &'a Streams) -> Request<'a> {
+        let front = self.front.clone();
+        let recompile = Arc::new(move |streams: &Streams| Ok(front.compile(streams, Span::ALWAYS)?.plan));
+        Request {
+            plan,
+            streams,
+            goals: &self.options.goals,
+            options: self.store.evaluation_options(),
+            recompile,
+        }
     }
 
     /// Another query over the same store, with the same options.
@@ -136,15 +150,17 @@ impl Query {
 
     /// Evaluates the query over what the store holds now, on all cores.
     pub fn run(&self, bounds: Bounds) -> Result<Rows> {
-        let Prepared { store, .. } = &self.prepared;
-        let streams = store.streams();
-        let plan = self.prepared.compile_within(&streams, bounds)?.plan;
-        if plan.schema().project(&shown_columns(&plan))? != *self.schema {
-            let cause = "the columns of a stream have changed since the query was prepared; try again";
-            return Err(Error::Conflict(cause.into()));
-        }
-        let instants = instants(&plan, &streams, bounds)?;
-        Ok(Rows::start(Evaluator::new(plan, store.evaluation_options()), instants, streams))
+        let (Prepared { store, .. }, streams) = (&self.prepared, self.prepared.store.streams());
+        let run = with_deep_stack(|| {
+            let plan = self.prepared.compile_within(&streams, bounds)?.plan;
+            if plan.schema().project(&shown_columns(&plan))? != *self.schema {
+                let cause = "the columns of a stream have changed since the query was prepared; try again";
+                return Err(Error::Conflict(cause.into()));
+            }
+            let instants = instants(&plan, &streams, bounds)?;
+            store.planning.admit(self.prepared.request(plan, &streams), &instants)
+        })?;
+        Ok(Rows::start(run))
     }
 }
 
@@ -181,29 +197,22 @@ pub struct Rows {
     batches: mpsc::Receiver<RecordBatch>,
     done: watch::Receiver<f64>,
     task: Option<SpawnedTask<Result<()>>>,
+    bounds: Vec<Bound>,
 }
 
 impl Rows {
     /// How many batches may wait for the reader. The run pauses while that many do.
     const BATCHES_AHEAD: usize = 8;
 
-    fn start(mut evaluator: Evaluator, instants: Instants, streams: Streams) -> Self {
+    fn start(run: Admitted) -> Self {
         let ((sender, batches), (progress, done)) = (mpsc::channel(Self::BATCHES_AHEAD), watch::channel(0.0));
-        let work = async move {
-            let (Span { since, until }, shown) = (instants.span(), shown_columns(evaluator.plan()));
-            let mut evaluation = evaluator.evaluate(instants, since, streams);
-            while let Some(step) = evaluation.next().await? {
-                match step {
-                    Progress::Rows(batch) => drop(sender.send(batch.project(&shown)?).await),
-                    Progress::Until(time) => {
-                        _ = progress.send(time.abs_diff(since) as f64 / until.abs_diff(since) as f64)
-                    }
-                }
-            }
-            Ok(())
-        };
-        let _runtime = RUNTIME.enter();
-        Self { batches, done, task: Some(SpawnedTask::spawn(work)) }
+        let (bounds, _runtime) = (run.bounds.clone(), RUNTIME.enter());
+        Self { batches, done, bounds, task: Some(SpawnedTask::spawn(send_rows(run, sender, progress))) }
+    }
+
+    /// How far each aggregate may be off that is not exact. There is none unless the query states an error.
+    pub fn bounds(&self) -> &[Bound] {
+        &self.bounds
     }
 
     /// Something that tells, from any thread, what share of the instants is done, from 0 to 1.
@@ -211,6 +220,46 @@ impl Rows {
         let done = self.done.clone();
         move || *done.borrow()
     }
+}
+
+/// Gives the rows of the instants that are finished as they are, and evaluates the others.
+async fn send_rows(
+    mut run: Admitted,
+    sender: mpsc::Sender<RecordBatch>,
+    progress: watch::Sender<f64>,
+) -> Result<()> {
+    let (Span { since, until }, shown) = (run.instants.span(), shown_columns(&run.plan));
+    let mut evaluator = Evaluator::new(run.plan.clone(), run.options.clone());
+    let mut kept = run.kept_bytes_max().map(|bytes_max| (Vec::new(), bytes_max));
+    let mut take = |batch: RecordBatch| {
+        kept = kept
+            .take()
+            .and_then(|(rows, room)| Some((rows, room.checked_sub(batch.get_array_memory_size())?)));
+        let shown = batch.project(&shown)?;
+        kept.iter_mut().try_for_each(|(rows, _)| Timeline::append(rows, vec![batch.clone()]))?;
+        Result::<_>::Ok(shown)
+    };
+    for stage in run.stages::<Vec<RecordBatch>>().await? {
+        match stage {
+            Stage::Known(batches) => {
+                for batch in batches {
+                    drop(sender.send(take(batch)?).await);
+                }
+            }
+            Stage::Unknown(instants) => {
+                let mut evaluation = evaluator.evaluate(instants, since, run.streams.clone());
+                while let Some(step) = evaluation.next().await? {
+                    match step {
+                        Progress::Rows(batch) => drop(sender.send(take(batch)?).await),
+                        Progress::Until(time) => {
+                            _ = progress.send(time.abs_diff(since) as f64 / until.abs_diff(since) as f64)
+                        }
+                    }
+                }
+            }
+        }
+    }
+    run.finish(kept.map(|(rows, _)| rows))
 }
 
 impl Stream for Rows {

@@ -12,6 +12,7 @@ use crate::activity::Activity;
 use crate::error::Result;
 use crate::front::{Front, Unknown};
 use crate::language::{Language, QueryOptions};
+use crate::planning::{Home, Planning, PlanningOptions, Report};
 use crate::query::{Prepared, Query};
 use crate::runtime::with_deep_stack;
 
@@ -25,6 +26,7 @@ pub struct Store {
     /// Held while the static graphs are rewritten, so that two loads do not undo each other.
     pub(crate) graphs_lock: Arc<Mutex<()>>,
     pub(crate) activity: Arc<Activity>,
+    pub(crate) planning: Arc<Planning>,
 }
 
 impl Store {
@@ -32,21 +34,24 @@ impl Store {
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let options =
             bifrons_log::Options { position_in_use: crate::live::position_in_use, ..Default::default() };
-        Ok(Self::over(Log::open_with(folder, options)?))
+        Ok(Self::over(Log::open_with(&folder, options)?, Some(folder.as_ref()), true))
     }
 
     /// Opens the store in `folder` as it is now, for queries only. This works beside a writer.
     pub fn open_read_only(folder: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self::over(Log::open_read_only(folder)?))
+        Ok(Self::over(Log::open_read_only(&folder)?, Some(folder.as_ref()), false))
     }
 
     /// An empty store that keeps nothing. It lives in memory, and spills to a temporary folder.
     pub fn scratch() -> Self {
-        Self::over(Log::scratch())
+        Self::over(Log::scratch(), None, true)
     }
 
-    fn over(log: Log) -> Self {
+    fn over(log: Log, folder: Option<&Path>, is_writer: bool) -> Self {
+        let home =
+            Home { snapshots: log.watch(), folder: folder.map(|folder| folder.join("summaries")), is_writer };
         Self {
+            planning: Planning::new(PlanningOptions::default(), Some(home)),
             log,
             beneath: Vec::new(),
             evaluation: bifrons_engine::Options::default(),
@@ -60,7 +65,8 @@ impl Store {
     #[must_use]
     pub fn overlay(&self) -> Self {
         let beneath = std::iter::once(&self.log).chain(&self.beneath).cloned().collect();
-        Self { beneath, evaluation: self.evaluation.clone(), ..Self::scratch() }
+        let planning = Planning::new(self.planning.options.clone(), None);
+        Self { beneath, evaluation: self.evaluation.clone(), planning, ..Self::scratch() }
     }
 
     /// Limits the memory of the tables of all queries that are prepared from now on, together. One that needs
@@ -69,6 +75,18 @@ impl Store {
     pub fn with_memory_limit(mut self, bytes: usize) -> Self {
         self.evaluation.memory = Arc::new(GreedyMemoryPool::new(bytes));
         self
+    }
+
+    /// Plans the queries that are prepared from now on by these options, and learns them afresh.
+    #[must_use]
+    pub fn with_planning(mut self, options: PlanningOptions) -> Self {
+        self.planning = Planning::new(options, self.planning.home.clone());
+        self
+    }
+
+    /// The plan of all live queries, and of all others that have been learnt from their repeats.
+    pub fn plan_report(&self) -> Report {
+        self.planning.report_all(&self.streams())
     }
 
     /// Parses a query and binds its names. This reads no file, whatever the text says.
@@ -92,6 +110,7 @@ impl Store {
     /// Syncs everything and gives up the writer's lock. Dropping the last clone does the same, but cannot
     /// report a failure.
     pub fn close(&self) -> Result<()> {
+        self.planning.close();
         Ok(self.log.close()?)
     }
 

@@ -3,7 +3,7 @@
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::node::{Node, Scan, Step};
-use crate::operators::standing::Standing;
+
 use crate::plan::Plan;
 use crate::reach::is_constant;
 
@@ -67,12 +67,6 @@ fn note(plan: &LogicalPlan) -> Option<&'static str> {
         Step::Join { .. } if is_constant(&inputs[1]) => Some(
             "the second input is the same at every instant, so its table is kept until its events change",
         ),
-        Step::Aggregate { .. } if Standing::of(&inputs[0]).is_some() => {
-            Some("in panes, so each event is added once; live, the panes are kept")
-        }
-        Step::Aggregate { .. } => {
-            Some("in panes; live, they are rebuilt, since a new event can change earlier rows")
-        }
         _ => None,
     }
 }

@@ -33,7 +33,7 @@ use crate::operators::rolling::Rolling;
 use crate::operators::scan::ScanOperator;
 use crate::operators::seasonal::Seasonal;
 use crate::operators::spans::{Early, Meet, Respanned, RewindowOperator, Shift, Tick};
-use crate::operators::standing::Standing;
+
 use crate::ordered::Gather;
 use crate::plan::Plan;
 use crate::reach::{Reach, is_constant};
@@ -103,10 +103,9 @@ impl Planner {
             Step::Table(description) => place.run(Table(language.table(description)?)),
             Step::Clock => place.run(Clock),
             Step::Distinct => place.run(Distinct),
-            Step::Aggregate { keys, calls } => place.run(Aggregate {
-                recipe: Arc::new(Recipe::new(language, input(0), keys, calls)?),
-                standing: Standing::of(&node.inputs[0]),
-            }),
+            Step::Aggregate { keys, calls } => {
+                place.run(Aggregate(Arc::new(Recipe::new(language, input(0), keys, calls)?)))
+            }
             Step::Planned(planned) => {
                 place.run(PlannedOperator::new(planned, node, language, &self.readers)?)
             }

@@ -3,7 +3,7 @@
 use crate::costs::{Bill, Costs};
 use crate::render::bytes;
 use crate::sketch::Sketch;
-use crate::units::{Phase, Place, Units, merges_exactly, refusal};
+use crate::units::{Phase, Place, Units, is_stored_exactly, refusal};
 use crate::work::{NS_PER_MS, Pace, Work};
 use crate::workload::{Aggregate, Deployment, Kind, Query, Recurrence, Scan};
 
@@ -143,7 +143,9 @@ impl Lister<'_> {
     fn held(&self, work: Work<'_>, scan: &Scan) -> Option<Alternative> {
         let Recurrence::Live(interval_ms) = self.query.recurrence else { return None };
         let choice = Choice { method: Method::Held, sketch: work.sketch, ..Choice::default() };
-        if !work.aggregate.is_incremental || work.sketch.is_none() && !merges_exactly(work.aggregate) {
+        if !work.aggregate.is_incremental
+            || work.sketch.is_none() && work.aggregate.kind == (Kind::DistinctCount { is_held: false })
+        {
             return Some(rejected(choice, "a new event can change its earlier rows".into()));
         }
         let (window_rows, (panes, width_ms)) = (scan.events(scan.range_ms), work.window_panes(scan));
@@ -192,12 +194,12 @@ impl Lister<'_> {
     fn no_summary(&self, work: Work<'_>, scan: &Scan, phase: Phase) -> &'static str {
         if !work.aggregate.inputs.is_empty() {
             "it reads other aggregates, whose windows slide"
-        } else if work.sketch.is_none() && !merges_exactly(work.aggregate) {
-            "its exact state cannot be merged"
+        } else if work.sketch.is_none() && !is_stored_exactly(work.aggregate) {
+            "its exact state cannot be stored"
         } else if work.aggregate.shape.is_none() {
             "its panes cannot be stored"
         } else {
-            refusal(self.query, scan, phase).unwrap_or("no such summary is there, and none may be built")
+            refusal(self.query, scan, phase).unwrap_or("the deployment does not allow it")
         }
     }
 

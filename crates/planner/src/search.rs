@@ -95,6 +95,11 @@ impl Solution<'_> {
         }
     }
 
+    /// How long a run of a query should take.
+    pub fn latency_ms(&self, query: usize) -> f64 {
+        self.outcomes[query].latency_ms
+    }
+
     /// The summary of a [`Choice::unit`], unless that is a scan.
     pub fn kept(&self, unit: usize) -> Option<&Kept> {
         self.units[unit].kept.as_ref()

@@ -89,7 +89,7 @@ impl Sketch {
                 Self::Kll { k: ((KLL_SCALE / epsilon).powf(1.0 / KLL_POWER).ceil() as u16).max(8) },
                 Self::Dd { error_ppm: ((epsilon * 1e6) as u32).max(100) },
             ],
-            Kind::DistinctCount => {
+            Kind::DistinctCount { .. } => {
                 let registers = (HLL_SCALE * deviations(delta) / epsilon).powi(2);
                 vec![Self::Hll { precision: (registers.log2().ceil() as u8).clamp(8, 21) }]
             }

@@ -172,15 +172,10 @@ impl Outcome {
 
 /// Whether a whole query can be computed at ingestion time: its instants are known, and no window is longer than
 /// their interval, so that no aggregate reads a merge of panes. All of its aggregates then move together, so
-/// nothing at ingestion time ever waits for something at query time.
+/// nothing at ingestion time ever waits for something at query time. Registering a query runs it this way.
 fn can_be_ahead(query: &Query) -> bool {
-    let interval_ms = match (query.recurrence, query.range) {
-        (Recurrence::Rate(_), Some(range)) => range.step_ms,
-        (Recurrence::Every { interval_ms, has_phase: true }, range) => {
-            range.map_or(interval_ms, |range| range.step_ms)
-        }
-        _ => return false,
-    };
+    let Recurrence::Every { interval_ms, has_phase: true } = query.recurrence else { return false };
+    let interval_ms = query.range.map_or(interval_ms, |range| range.step_ms);
     let mut scans = query.aggregates.iter().flat_map(|aggregate| &aggregate.scans).chain(&query.scans);
     query.is_predictable && scans.all(|scan| scan.arrival.goes_on() && scan.range_ms <= interval_ms)
 }

@@ -143,7 +143,7 @@ impl Units {
             [(Phase::Ingestion, deployment.ingestion_time), (Phase::Query, deployment.query_time_retention)];
         let phases: Vec<_> = phases.into_iter().filter(|phase| phase.1).map(|phase| phase.0).collect();
         let existing = workload.existing.iter().map(|(summary, _)| summary);
-        let wishes = leaves.iter().filter(|_| !phases.is_empty()).flat_map(|leaf| {
+        let wishes = leaves.iter().filter(|leaf| !phases.is_empty() && !leaf.is_passing()).flat_map(|leaf| {
             let built =
                 existing.clone().filter(|summary| summary.shape == *leaf.shape() && leaf.reads(summary));
             built.cloned().chain(leaf.wishes()).unique().map(|summary| (summary, *leaf))
@@ -171,10 +171,11 @@ impl Units {
                 }
             }
         }
-        // Without a builder a summary falls behind, so that it only serves where nothing is planned to be built.
-        for (summary, size) in workload.existing.iter().filter(|_| phases.is_empty()) {
+        // Without a builder a summary falls behind, so that it only serves a query that will not come back.
+        for (summary, size) in &workload.existing {
+            let readers: Vec<_> =
+                leaves.iter().filter(|leaf| leaf.is_passing() && leaf.reads(summary)).collect();
             let (summary, phase) = (summary.clone(), Phase::Query);
-            let readers: Vec<_> = leaves.iter().filter(|leaf| leaf.reads(&summary)).collect();
             let unit = readers.iter().map(|leaf| leaf.stored_ms()).max().map(|retention_ms| Unit {
                 bill: Bill::default(),
                 kept: Some(Kept { summary, size: *size, phase, retention_ms, builder: None, event_ns: 0.0 }),
@@ -194,6 +195,9 @@ impl Units {
 pub(crate) fn refusal(query: &Query, scan: &Scan, phase: Phase) -> Option<&'static str> {
     match (phase, query.recurrence) {
         (Phase::Query, Recurrence::Live(_)) => Some("a live query holds the panes that it builds"),
+        (Phase::Query, Recurrence::Once(_)) if !query.is_predictable => {
+            Some("the query is not known to run again")
+        }
         (Phase::Query, _) => None,
         (Phase::Ingestion, _) if !scan.arrival.goes_on() => Some("no events are known to arrive"),
         (Phase::Ingestion, Recurrence::Once(_)) => Some("the query does not repeat"),
@@ -201,8 +205,8 @@ pub(crate) fn refusal(query: &Query, scan: &Scan, phase: Phase) -> Option<&'stat
     }
 }
 
-/// Whether exact panes of an aggregate can be merged.
-pub(crate) fn merges_exactly(aggregate: &Aggregate) -> bool {
+/// Whether exact panes of an aggregate can be stored.
+pub(crate) fn is_stored_exactly(aggregate: &Aggregate) -> bool {
     matches!(aggregate.kind, Kind::Accumulator | Kind::Quantile)
 }
 
@@ -213,6 +217,10 @@ impl Leaf<'_> {
 
     fn shape(&self) -> &Shape {
         &self.shaped().0
+    }
+
+    fn is_passing(&self) -> bool {
+        matches!(self.query.recurrence, Recurrence::Once(_)) && !self.query.is_predictable
     }
 
     /// How far back from the newest event a run reads.
@@ -232,7 +240,7 @@ impl Leaf<'_> {
         let admits = |sketch: Sketch| {
             aggregate.kind != Kind::Accumulator && sketch.refusal(aggregate.kind, &self.query.goals).is_none()
         };
-        summary.shape.covers(self.shape()) && summary.sketch.map_or(merges_exactly(aggregate), admits)
+        summary.shape.covers(self.shape()) && summary.sketch.map_or(is_stored_exactly(aggregate), admits)
     }
 
     /// The summaries that suit this aggregate best: an exact one, and one for each sketch that it allows.
@@ -240,7 +248,7 @@ impl Leaf<'_> {
         let aggregate = self.work.aggregate;
         let sketches = Sketch::sized(aggregate.kind, &self.query.goals).into_iter();
         let sketches = sketches.filter(|(_, refusal)| refusal.is_none()).map(|(sketch, _)| Some(sketch));
-        merges_exactly(aggregate)
+        is_stored_exactly(aggregate)
             .then_some(None)
             .into_iter()
             .chain(sketches)

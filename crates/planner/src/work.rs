@@ -110,7 +110,7 @@ impl Work<'_> {
             (Some(Sketch::Hll { .. }), _) => costs.hll_row_ns,
             (Some(Sketch::Counters { depth, .. }), _) => (f64::from(depth) + 1.0) * costs.counter_ns,
             (None, Kind::Top { count, .. }) => (count.max(2) as f64).log2().ceil() * costs.compare_ns,
-            (None, Kind::DistinctCount) => costs.distinct_row_ns,
+            (None, Kind::DistinctCount { .. }) => costs.distinct_row_ns,
             (None, Kind::Accumulator | Kind::Quantile) => costs.measure_row_ns,
         };
         key_ns + own_ns + others_ns
@@ -121,7 +121,7 @@ impl Work<'_> {
         match (self.sketch, self.aggregate.kind) {
             (Some(sketch @ Sketch::Counters { .. }), _) => sketch.bytes(),
             (Some(sketch), _) => sketch.bytes().min(VALUE_BYTES * rows),
-            (None, Kind::Quantile) => VALUE_BYTES * rows,
+            (None, Kind::Quantile | Kind::DistinctCount { .. }) => VALUE_BYTES * rows,
             (None, _) => 0.0,
         }
     }

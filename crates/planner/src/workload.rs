@@ -124,7 +124,10 @@ pub enum Kind {
     /// A quantile, whose exact state is all values.
     Quantile,
     /// A count of distinct values.
-    DistinctCount,
+    DistinctCount {
+        /// Whether its exact state is one that a live query can hold.
+        is_held: bool,
+    },
     /// The rows with the largest weights.
     Top {
         /// How many rows of each group.

@@ -42,7 +42,7 @@ pub(crate) enum Helper {
 impl Helper {
     const ALL: [Self; 5] = [Self::Spell, Self::OrderKey, Self::DateTime, Self::Boolean, Self::Choose];
 
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Spell => "its spelling",
             Self::OrderKey => "its place in the order",

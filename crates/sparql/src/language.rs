@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema};
+use bifrons_engine::summaries::Dialect;
 use bifrons_engine::{AggregateFunction, Error, Language, Result, Source};
 use bifrons_term::spelling::Spelled;
 use bifrons_term::{Lexicon, TERM_TYPE, column};
@@ -11,6 +12,7 @@ use datafusion::logical_expr::ScalarUDF;
 use serde::{Deserialize, Serialize};
 
 use crate::aggregates::Aggregate;
+use crate::dialect::Terms;
 use crate::function::Function;
 use crate::source::{Pattern, QuadSource};
 
@@ -52,6 +54,10 @@ impl Language for Sparql {
 
     fn scalar(&self, name: &str) -> Result<Arc<ScalarUDF>> {
         Ok(Function::parse(name, &self.lexicon)?.into_udf())
+    }
+
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::new(Terms(Arc::clone(&self.lexicon)))
     }
 
     fn remembered_bytes(&self) -> usize {

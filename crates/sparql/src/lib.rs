@@ -8,6 +8,7 @@
 
 mod aggregates;
 mod analysis;
+mod dialect;
 mod function;
 mod language;
 mod lower;

@@ -23,7 +23,7 @@ pub(crate) enum Position {
 }
 
 impl Position {
-    fn column(self) -> &'static str {
+    pub(crate) fn column(self) -> &'static str {
         match self {
             Self::Subject => "subject",
             Self::Predicate => "predicate",

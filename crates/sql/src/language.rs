@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use bifrons_engine::summaries::Dialect;
 use bifrons_engine::{AggregateFunction, CustomOperator, Error, Language, Result, Source};
 use datafusion::common::internal_datafusion_err;
 use datafusion::execution::FunctionRegistry;
@@ -10,6 +11,7 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::dialect::Columns;
 use crate::folds::Function;
 use crate::operators::Operator;
 use crate::planning::LIBRARY;
@@ -48,6 +50,10 @@ impl Language for Sql {
             Operator::Over(over) => Arc::new(over),
             Operator::Windows(windows) => Arc::new(windows),
         })
+    }
+
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::new(Columns)
     }
 
     /// Values are themselves, so there is nothing to remember about them.

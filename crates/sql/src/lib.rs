@@ -9,6 +9,7 @@
 
 mod calendar;
 mod catalog;
+mod dialect;
 mod folds;
 mod functions;
 mod language;

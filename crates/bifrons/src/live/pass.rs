@@ -123,7 +123,9 @@ impl Worker {
     /// Makes the plan for `streams`, and follows those that it reads.
     fn plan(&mut self, streams: &Streams) -> Result<()> {
         let earlier = self.planned.take();
-        let planned = Planned::new(&self.query, streams)?.or_same(earlier, &self.query);
+        let planned = Planned::new(&self.query, streams)?
+            .joined(&self.registered.id, &self.query, streams)?
+            .or_same(earlier, &self.query);
         self.feeds.iter().for_each(|(_, feed)| feed.leave(&self.run));
         self.feeds = planned.streams().map(|stream| (stream.to_owned(), self.shared.feed(stream))).collect();
         self.publisher.adopt(&planned, streams);
@@ -289,7 +291,10 @@ impl Worker {
         deadline: Instant,
     ) -> Result<()> {
         let Self { registered, query, publisher, .. } = self;
-        Stretch { registered, query, planned, publisher, streams, deadline }.run(instants).await
+        let began = Instant::now();
+        Stretch { registered, query, planned, publisher, streams, deadline }.run(instants.clone()).await?;
+        planned.membership.iter().for_each(|membership| membership.measured(&instants, began.elapsed()));
+        Ok(())
     }
 
     /// Evaluates the next instant for nothing, so that its result need not wait for the fixed windows to be read.

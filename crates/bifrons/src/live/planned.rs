@@ -1,7 +1,7 @@
 //! The plan of a running query, and when it needs another.
 
 use arrow::datatypes::SchemaRef;
-use bifrons_engine::{Evaluator, Options, Plan, Streams};
+use bifrons_engine::{Emission, Evaluator, Options, Plan, Streams};
 use bifrons_formats::output::Shape;
 use itertools::Itertools;
 
@@ -11,6 +11,7 @@ use super::results::Layout;
 use super::rows::Rows;
 use crate::error::{Error, Result};
 use crate::front::Compiled;
+use crate::planning::Membership;
 use crate::query::Prepared;
 
 /// Joins are ordered anew when the streams have grown by this factor. If nothing changes, the caches stay.
@@ -26,6 +27,8 @@ pub(super) struct Planned {
     pub likeness: Likeness,
     pub layout: Layout,
     pub is_warm: bool,
+    /// Its place in the planner's workload, once it runs.
+    pub membership: Option<Membership>,
     no_rows: Rows,
     basis: Basis,
     /// The events in the streams for which the plan was made.
@@ -52,9 +55,21 @@ impl Planned {
             likeness: Likeness { is_ordered, is_spelled: shape != Shape::Rows },
             layout: Layout::new(no_rows.schema(), Some(&outline), baseline.as_ref().map(|it| &**it.schema())),
             is_warm: false,
+            membership: None,
             no_rows,
             basis: basis(query, streams),
         })
+    }
+
+    /// The same plan, with what the planner precomputes for the running query `id`.
+    pub fn joined(self, id: &str, query: &Prepared, streams: &Streams) -> Result<Self> {
+        if !matches!(self.plan().emission(), Emission::Watermark | Emission::Early) {
+            return Ok(self);
+        }
+        let (plan, membership) =
+            query.store.planning.join(id, query.request(self.plan().clone(), streams))?;
+        let options = Options { live: true, ..query.store.evaluation_options() };
+        Ok(Self { evaluator: Evaluator::new(plan, options), membership: Some(membership), ..self })
     }
 
     pub fn plan(&self) -> &Plan {
@@ -67,15 +82,22 @@ impl Planned {
 
     /// Whether it is still the plan for `streams`.
     pub fn fits(&self, query: &Prepared, streams: &Streams) -> bool {
-        events(&self.inputs, streams) / REPLAN_GROWTH <= self.events && self.basis == basis(query, streams)
+        events(&self.inputs, streams) / REPLAN_GROWTH <= self.events
+            && self.basis == basis(query, streams)
+            && !self.membership.as_ref().is_some_and(Membership::is_stale)
     }
 
     /// Itself, or the `earlier` plan with its caches if that does the same.
     pub fn or_same(self, earlier: Option<Self>, query: &Prepared) -> Self {
         let words = |planned: &Self| query.front.describe(planned.plan());
+        let is_alike = |earlier: &Self| {
+            self.membership.iter().zip(&earlier.membership).all(|(own, other)| own.is_like(other))
+        };
         match earlier {
-            Some(earlier) if earlier.basis == self.basis && words(&earlier) == words(&self) => {
-                Self { events: self.events, ..earlier }
+            Some(earlier)
+                if earlier.basis == self.basis && is_alike(&earlier) && words(&earlier) == words(&self) =>
+            {
+                Self { events: self.events, membership: self.membership, ..earlier }
             }
             _ => self,
         }

@@ -6,7 +6,6 @@ use arrow::datatypes::{FieldRef, Schema};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
 
-use super::standing::Standing;
 use crate::Result;
 use crate::columns::{Spans, pick, positions};
 use crate::exec::{Batches, Blocking, Held, Run};
@@ -16,21 +15,12 @@ use crate::node::Call;
 use crate::panes::{AggregateFunction, Panes};
 use crate::summaries::function;
 
-pub(crate) struct Aggregate {
-    pub(crate) recipe: Arc<Recipe>,
-    /// Present if the panes of a live query can be kept and topped up.
-    pub(crate) standing: Option<Standing>,
-}
+/// Reads the events of its instants each time. Any other way is the planner's, and in `summaries`.
+pub(crate) struct Aggregate(pub(crate) Arc<Recipe>);
 
 impl Blocking for Aggregate {
     async fn compute(&self, run: &Run) -> Result<Arc<Held>> {
-        if let Some(standing) = &self.standing
-            && run.scope.live
-            && let Some(rows) = standing.advance(&self.recipe, run).await?
-        {
-            return run.hold(rows);
-        }
-        let mut filled = self.recipe.fill(run, run.scope.span()).await?;
+        let mut filled = self.0.fill(run, run.scope.span()).await?;
         run.hold(filled.panes.finish(&run.scope.instants, &run.schema)?)
     }
 }

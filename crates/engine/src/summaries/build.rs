@@ -187,7 +187,7 @@ impl Builder {
         let (Body::Aggregate { input, .. }, dialect) = (&target.body, target.language.dialect()) else {
             return Ok(None);
         };
-        let Some(mut flow) = Flow::of(input, &*dialect, Some(window))? else { return Ok(None) };
+        let Some(mut flow) = Flow::of(input, &*target.language, Some(window))? else { return Ok(None) };
         let Some(rows) = flow.relation.take() else { return Ok(None) };
         let (columns, calls) = (target.columns(&flow, &*dialect)?, target.calls(sketch));
         let keys: Vec<_> = columns.keys.into_values().collect();

@@ -17,6 +17,8 @@ use crate::node::Scan;
 pub enum Meaning {
     /// The number of rows, or of those whose first argument is not null.
     Count,
+    /// The number of distinct values of its first argument.
+    Distinct,
     /// The sum of its first argument.
     Sum,
     /// A quantile of its first argument, interpolated. Its state is the same for every fraction.
@@ -75,8 +77,9 @@ pub trait Dialect: Debug + Send + Sync {
         false
     }
 
-    /// What a [`Custom`](crate::Custom) step picks from its first input, if it is a top-k.
-    fn ranking(&self, _description: &str) -> Option<Ranking> {
+    /// What a [`Custom`](crate::Custom) step picks from its first input, if it is a top-k, and how a row's group is
+    /// computed. `parameter` describes its second input, if that is a table. No two rows of the first are alike.
+    fn ranking(&self, _description: &str, _parameter: Option<&str>) -> Option<(Ranking, Expr)> {
         None
     }
 

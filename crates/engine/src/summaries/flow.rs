@@ -14,10 +14,10 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::dialect::Dialect;
 use super::vintage::identity;
 use crate::Result;
 use crate::columns::{SINCE, UNTIL, values};
+use crate::language::Language;
 use crate::node::{Node, Scan, Step};
 use crate::reach::{Reach, is_constant};
 use crate::relation::{Relation, column, node};
@@ -48,7 +48,7 @@ impl Flow {
     /// The flow that `plan` is, if it is one.
     pub(super) fn of(
         plan: &LogicalPlan,
-        dialect: &dyn Dialect,
+        language: &dyn Language,
         window: Option<Window>,
     ) -> Result<Option<Self>> {
         let (mut steps, mut bottom) = (Vec::new(), plan);
@@ -70,7 +70,8 @@ impl Flow {
         };
         // A lifted column could not pass a join, whose output is fixed.
         let unjoined = steps.iter().take_while(|step| Node::of(step).is_none()).count();
-        let opened = dialect.open(scan, values(bottom.schema().fields()), unjoined == steps.len())?;
+        let opened =
+            language.dialect().open(scan, values(bottom.schema().fields()), unjoined == steps.len())?;
         let names = opened.fields.iter().map(|field| field.name().clone());
         let relation =
             window.map(|window| Relation::scan(Scan { window, ..opened.scan }, opened.fields.clone()));
@@ -92,7 +93,7 @@ impl Flow {
                 (LogicalPlan::Projection(projection), _) => {
                     flow.project(&projection.expr, projection.schema.fields())?
                 }
-                (_, Some(join)) if flow.join(join)? => {}
+                (_, Some(join)) if flow.join(join, language)? => {}
                 _ => return Ok(None),
             }
         }
@@ -143,8 +144,8 @@ impl Flow {
     }
 
     /// Passes a join, unless its constant side is not the same each time.
-    fn join(&mut self, join: &Node) -> Result<bool> {
-        let Some(right) = identity(&join.inputs[1], None) else { return Ok(false) };
+    fn join(&mut self, join: &Node, language: &dyn Language) -> Result<bool> {
+        let Some(right) = identity(&join.inputs[1], None, language) else { return Ok(false) };
         // Columns are matched by name here, so the names matter.
         let left: BTreeMap<_, _> = self.contents.iter().collect();
         let condition = join.condition.as_ref().map(ToString::to_string);

@@ -23,7 +23,7 @@ use crate::columns::pick;
 use crate::exec::{Blocking, Held, Run};
 use crate::instants::{Instants, Span};
 use crate::language::Language;
-use crate::node::{Call, Node, Scan};
+use crate::node::{Call, Node, Scan, Step};
 use crate::operators::aggregate::{Filled, Recipe};
 use crate::operators::standing::Standing;
 use crate::physical::SESSION;
@@ -63,7 +63,9 @@ pub(crate) enum Supply {
 impl fmt::Display for Planned {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Aggregate { supply, .. } => write!(out, "Aggregate from panes ({supply:?})"),
+            Self::Aggregate { keys, calls, supply } => {
+                write!(out, "{} ({supply:?})", Step::Aggregate { keys: keys.clone(), calls: calls.clone() })
+            }
             Self::Heaviest { ranking, sketch, .. } => {
                 write!(out, "The heaviest {} by {sketch}", ranking.count)
             }
@@ -149,7 +151,7 @@ impl Reader {
         let unfit = || internal_datafusion_err!("{} was given a summary that does not cover it", target.name);
         let (dialect, shape) = (target.language.dialect(), &stored.summary().shape);
         let Body::Aggregate { keys, calls, input } = &target.body else { return Err(unfit()) };
-        let flow = Flow::of(input, &*dialect, None)?.ok_or_else(unfit)?;
+        let flow = Flow::of(input, &*target.language, None)?.ok_or_else(unfit)?;
         let key = |content: &String| shape.keys.iter().position(|own| own == content).ok_or_else(unfit);
         let state = |content: String| shape.states.iter().position(|own| *own == content).ok_or_else(unfit);
         let filter = conjunction(flow.predicates.clone()).map(|predicate| {

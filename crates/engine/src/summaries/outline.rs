@@ -14,7 +14,7 @@ use super::rewrite::without_distinct;
 use crate::Result;
 use crate::columns::values;
 use crate::language::Language;
-use crate::node::{Call, Node, Scan, Step};
+use crate::node::{Call, Limit, Node, Scan, Step};
 use crate::plan::Plan;
 use crate::reach::Mark;
 use crate::relation::column;
@@ -71,8 +71,11 @@ pub(super) enum Body {
         calls: Vec<(Call, FieldRef)>,
         input: LogicalPlan,
     },
-    Top(Ranking),
+    Top(Ranked),
 }
+
+/// A ranking, with the expression that gives its group if no column does.
+pub(super) type Ranked = (Ranking, Option<Expr>);
 
 impl Plan {
     /// The plan's aggregates. Their shapes are of the streams as they are in `streams`.
@@ -98,12 +101,15 @@ type Below = (Vec<usize>, Vec<Read>);
 
 impl Walk<'_> {
     /// Visits a node whose rows are about to be ranked, if `ranked` says so.
-    fn visit(&mut self, plan: &LogicalPlan, ranked: Option<Ranking>) -> Result<Below> {
+    fn visit(&mut self, plan: &LogicalPlan, ranked: Option<Ranked>) -> Result<Below> {
         let step = Node::of(plan).map(|node| &node.step);
         // A ranking sinks as far as its columns do, to where the rows are narrowest.
-        let sunk = ranked.as_ref().and_then(|ranking| self.beneath(plan, ranking));
+        let sunk = ranked
+            .as_ref()
+            .filter(|ranked| ranked.1.is_none())
+            .and_then(|ranked| self.beneath(plan, &ranked.0));
         let ranked = ranked.filter(|_| sunk.is_none());
-        let mut first = sunk.or_else(|| self.ranking(step?));
+        let mut first = sunk.map(|ranking| (ranking, None)).or_else(|| self.ranking(Node::of(plan)?));
         let (mut inputs, mut reads) = Below::default();
         for (index, input) in plan.inputs().into_iter().enumerate() {
             self.path.push(index);
@@ -133,19 +139,26 @@ impl Walk<'_> {
         (vec![self.targets.len() - 1], Vec::new())
     }
 
-    fn ranking(&self, step: &Step) -> Option<Ranking> {
+    fn ranking(&self, node: &Node) -> Option<Ranked> {
         /// With more rows than this, a sketch's heap would be no smaller than its input.
         const COUNT_MAX: usize = 100_000;
-        let ranking = match step {
-            Step::Limit(limit) => limit.order.first().filter(|first| first.descending).map(|first| Ranking {
-                count: limit.skip.saturating_add(limit.keep),
-                groups: limit.groups.clone(),
-                weight: first.column.clone(),
-            }),
-            Step::Custom(custom) => self.dialect.ranking(&custom.description),
-            _ => None,
+        let ranked = match &node.step {
+            Step::Limit(Limit { groups, order, skip, keep }) => {
+                let weight = order.first().filter(|first| first.descending)?.column.clone();
+                (Ranking { count: skip.saturating_add(*keep), groups: groups.clone(), weight }, None)
+            }
+            Step::Custom(custom) => {
+                let table = node.inputs.get(1).and_then(Node::of).and_then(|second| match &second.step {
+                    Step::Table(description) => Some(description.as_str()),
+                    _ => None,
+                });
+                self.dialect
+                    .ranking(&custom.description, table)
+                    .map(|(ranking, group)| (ranking, Some(group)))?
+            }
+            _ => return None,
         };
-        ranking.filter(|ranking| (1..=COUNT_MAX).contains(&ranking.count))
+        (1..=COUNT_MAX).contains(&ranked.0.count).then_some(ranked)
     }
 
     /// The same ranking of the input of a projection, if that only passes its columns on.
@@ -171,7 +184,7 @@ impl Walk<'_> {
     fn target(&self, name: String, kind: Kind, body: Body, (inputs, reads): Below) -> Target {
         let (measures, is_grouped) = match &body {
             Body::Aggregate { keys, calls, .. } => (calls.len(), !keys.is_empty()),
-            Body::Top(ranking) => (1, !ranking.groups.is_empty()),
+            Body::Top((ranking, group)) => (1, group.is_some() || !ranking.groups.is_empty()),
         };
         let (path, language) = (self.path.clone(), Arc::clone(&self.plan.language));
         Target {
@@ -189,8 +202,10 @@ impl Walk<'_> {
         }
     }
 
-    fn top(&self, plan: &LogicalPlan, ranking: Ranking, below: Below) -> Target {
-        let sums = ranked_sums(plan, &ranking.weight).map(|call| self.dialect.meaning(&call.function));
+    fn top(&self, plan: &LogicalPlan, (ranking, group): Ranked, below: Below) -> Target {
+        // A projection could make the rows of two sums alike, and a sketch would add those up.
+        let sums = ranked_sums(plan, &ranking.weight).filter(|_| group.is_some() || Node::of(plan).is_some());
+        let sums = sums.map(|call| self.dialect.meaning(&call.function));
         let sums = sums.filter(|meaning| matches!(meaning, Meaning::Count | Meaning::Sum));
         let kind = Kind::Top {
             count: ranking.count,
@@ -198,22 +213,24 @@ impl Walk<'_> {
             ranks_sums: sums.is_some(),
         };
         let name = format!("top {} by {}", ranking.count, ranking.weight);
-        self.target(name, kind, Body::Top(ranking), below)
+        self.target(name, kind, Body::Top((ranking, group)), below)
     }
 
     fn aggregate(&self, plan: &LogicalPlan, keys: &[String], calls: &[Call], below: Below) -> Result<Target> {
         let meanings: Vec<_> = calls.iter().map(|call| self.dialect.meaning(&call.function)).collect();
         let (mut input, mut kind) = (plan.inputs()[0].clone(), Kind::Accumulator);
         if counts_distinct(&input, keys, calls, &meanings) {
-            (input, kind) = (without_distinct(input)?, Kind::DistinctCount);
+            (input, kind) = (without_distinct(input)?, Kind::DistinctCount { is_held: false });
         } else if meanings.iter().any(|meaning| matches!(meaning, Meaning::Quantile(..))) {
             kind = Kind::Quantile;
+        } else if meanings.contains(&Meaning::Distinct) {
+            kind = Kind::DistinctCount { is_held: true };
         }
-        let flow = Flow::of(&input, self.dialect, None)?;
+        let flow = Flow::of(&input, &*self.plan.language, None)?;
         let word =
             |name: &String| flow.as_ref().and_then(|flow| flow.contents.get(name)).unwrap_or(name).clone();
         let words = |names: &[String]| names.iter().map(word).collect::<Vec<_>>().join(", ");
-        let distinct = if kind == Kind::DistinctCount { "distinct " } else { "" };
+        let distinct = if kind == (Kind::DistinctCount { is_held: false }) { "distinct " } else { "" };
         let name: Vec<_> = calls
             .iter()
             .map(|call| format!("{}({distinct}{})", call.function, words(&call.arguments)))
@@ -230,7 +247,11 @@ impl Walk<'_> {
         let mut target = self.target(name, kind, body, below);
         if let Some(flow) = flow {
             target.is_incremental = self.plan.language.runs(&flow.scan.source)?.is_none();
-            if !meanings.contains(&Meaning::Opaque) {
+            let is_storable = match kind {
+                Kind::DistinctCount { .. } => self.dialect.has_plain_values(),
+                _ => !meanings.contains(&Meaning::Distinct),
+            };
+            if is_storable && !meanings.contains(&Meaning::Opaque) {
                 let columns = target.columns(&flow, self.dialect)?;
                 let (keys, states) =
                     (columns.keys.into_keys().collect(), columns.states.into_keys().collect());
@@ -280,12 +301,22 @@ impl Target {
         Ok(columns)
     }
 
+    /// Whether a call of its counts distinct values, by itself or because its input has no repeats.
+    pub(super) fn counts_distinct(&self, call: &Call) -> bool {
+        match self.kind {
+            Kind::DistinctCount { is_held } => {
+                !is_held || self.language.dialect().meaning(&call.function) == Meaning::Distinct
+            }
+            _ => false,
+        }
+    }
+
     /// What the state of a call holds.
     pub(super) fn state(&self, call: &Call, flow: &Flow, dialect: &dyn Dialect) -> Result<String> {
         let arguments =
             call.arguments.iter().map(|name| flow.content(&column(name))).collect::<Result<Vec<_>>>()?;
         let function = match dialect.meaning(&call.function) {
-            _ if self.kind == Kind::DistinctCount => "distinct",
+            _ if self.counts_distinct(call) => "distinct",
             Meaning::Quantile(..) => "quantiles",
             _ => &call.function,
         };
@@ -304,7 +335,7 @@ fn counts_distinct(input: &LogicalPlan, keys: &[String], calls: &[Call], meaning
 }
 
 /// The call whose result is the column `weight` of `plan`, if it is the only one of its aggregate, and the
-/// projections between pass that result and all keys on as they are.
+/// projections between pass that result on as it is.
 fn ranked_sums<'a>(plan: &'a LogicalPlan, weight: &str) -> Option<&'a Call> {
     match (plan, Node::of(plan)) {
         (_, Some(Node { step: Step::Aggregate { calls, .. }, schema, .. })) if calls.len() == 1 => {
@@ -313,14 +344,8 @@ fn ranked_sums<'a>(plan: &'a LogicalPlan, weight: &str) -> Option<&'a Call> {
         (LogicalPlan::Projection(projection), _) => {
             let sources: Vec<_> = projection.expr.iter().map(|value| value.clone().unalias()).collect();
             let source = sources[projection.schema.inner().index_of(weight).ok()?].try_as_col()?;
-            let passes_all = projection
-                .input
-                .schema()
-                .fields()
-                .iter()
-                .all(|field| sources.contains(&column(field.name())));
             let uses = sources.iter().filter(|value| value.column_refs().contains(source)).count();
-            ranked_sums(&projection.input, &source.name).filter(|_| passes_all && uses == 1)
+            ranked_sums(&projection.input, &source.name).filter(|_| uses == 1)
         }
         _ => None,
     }

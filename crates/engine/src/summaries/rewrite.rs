@@ -32,9 +32,8 @@ pub struct Decision {
 impl Plan {
     /// The plan that carries out a decision for each target of its `outline`.
     pub fn decided(mut self, outline: &Outline, decisions: &[Decision]) -> Result<Self> {
-        for (target, decision) in outline.targets.iter().zip(decisions) {
-            let Choice { method, sketch, is_direct, .. } = decision.choice;
-            let supply = match (method, &decision.stored) {
+        for (target, Decision { choice, stored }) in outline.targets.iter().zip(decisions) {
+            let supply = match (choice.method, stored) {
                 (_, Some(stored)) => {
                     self.readers.push(Arc::new(Reader::new(target, Arc::clone(stored))?));
                     Some(Supply::Summary(self.readers.len() - 1))
@@ -43,51 +42,58 @@ impl Plan {
                 (Method::Rebuilt, _) => Some(Supply::Rebuilt),
                 _ => None,
             };
-            if supply.is_none() && sketch.is_none() {
-                continue;
+            if supply.is_some() || choice.sketch.is_some() {
+                let change = |plan| Ok(Arc::unwrap_or_clone(target.rewritten(plan, *choice, supply)?.0));
+                self.logical = change_at(self.logical, &target.path, &change)?;
             }
-            let dialect = self.language.dialect();
-            let change = |plan: LogicalPlan| {
-                let schema = Arc::clone(plan.schema().inner());
-                let (step, input) = match (&target.body, sketch) {
-                    (Body::Aggregate { keys, .. }, _) => {
-                        let (keys, calls, input) =
-                            (keys.clone(), target.calls(sketch), plan.inputs()[0].clone());
-                        let is_sketched_count = sketch.is_some() && target.kind == Kind::DistinctCount;
-                        let input = if is_sketched_count { without_distinct(input)? } else { input };
-                        match supply {
-                            Some(supply) => {
-                                (Step::Planned(Planned::Aggregate { keys, calls, supply }), input)
-                            }
-                            None => (Step::Aggregate { keys, calls }, input),
-                        }
-                    }
-                    (Body::Top(ranking), Some(sketch)) => {
-                        let are_counts = matches!(target.kind, Kind::Top { is_non_negative: true, .. });
-                        let step =
-                            Step::Planned(Planned::Heaviest { ranking: ranking.clone(), sketch, are_counts });
-                        (step, if is_direct { unsummed(plan, &*dialect)? } else { plan })
-                    }
-                    (Body::Top(_), None) => return Ok(plan),
-                };
-                Ok(Arc::unwrap_or_clone(node(step, [Relation(Arc::new(input))], None, schema)?.0))
-            };
-            self.logical = change_at(self.logical, &target.path, &change)?;
         }
         Ok(self)
     }
 }
 
 impl Target {
+    /// What takes the place of `plan`, the node that this target stands for.
+    fn rewritten(&self, plan: LogicalPlan, choice: Choice, supply: Option<Supply>) -> Result<Relation> {
+        let (relation, schema) = (|plan| Relation(Arc::new(plan)), Arc::clone(plan.schema().inner()));
+        match (&self.body, choice.sketch) {
+            (Body::Aggregate { keys, .. }, sketch) => {
+                let (keys, calls, mut input) = (keys.clone(), self.calls(sketch), plan.inputs()[0].clone());
+                if sketch.is_some() && self.kind == (Kind::DistinctCount { is_held: false }) {
+                    input = without_distinct(input)?;
+                }
+                let step = match supply {
+                    Some(supply) => Step::Planned(Planned::Aggregate { keys, calls, supply }),
+                    None => Step::Aggregate { keys, calls },
+                };
+                node(step, [relation(input)], None, schema)
+            }
+            (Body::Top((ranking, group)), Some(sketch)) => {
+                let own = || {
+                    values(schema.fields()).iter().map(|field| (field.name().clone(), column(field.name())))
+                };
+                let group = group.clone().map(|group| ("$group".to_owned(), group));
+                let mut ranking = ranking.clone();
+                ranking.groups.extend(group.iter().map(|group| group.0.clone()));
+                let rows = if choice.is_direct { unsummed(plan, &*self.language.dialect())? } else { plan };
+                let rows = relation(rows).project(own().chain(group))?;
+                let are_counts = matches!(self.kind, Kind::Top { is_non_negative: true, .. });
+                let (step, wider) =
+                    (Planned::Heaviest { ranking, sketch, are_counts }, Arc::clone(rows.0.schema().inner()));
+                node(Step::Planned(step), [rows], None, wider)?.project(own())
+            }
+            (Body::Top(_), None) => Ok(relation(plan)),
+        }
+    }
+
     /// Its calls, with `sketch` in the place of those that it can stand in for.
     pub(super) fn calls(&self, sketch: Option<Sketch>) -> Vec<Call> {
         let (Body::Aggregate { calls, .. }, dialect) = (&self.body, self.language.dialect()) else {
             return Vec::new();
         };
         let sketched = |(call, result): &(Call, FieldRef)| {
-            let quantile = match (dialect.meaning(&call.function), self.kind) {
-                (Meaning::Quantile(fraction, nan), _) => Some((fraction, nan)),
-                (_, Kind::DistinctCount) => None,
+            let quantile = match dialect.meaning(&call.function) {
+                Meaning::Quantile(fraction, nan) => Some((fraction, nan)),
+                _ if self.counts_distinct(call) => None,
                 _ => return call.clone(),
             };
             let sketched =

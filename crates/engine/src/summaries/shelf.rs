@@ -79,8 +79,8 @@ impl Shelf {
         }
     }
 
-    /// The memory that the cache of panes takes.
-    pub fn memory_bytes(&self) -> u64 {
-        self.cache.weight()
+    /// Lets go of all summaries, and leaves their files.
+    pub fn close(&self) {
+        self.all.lock().clear();
     }
 }

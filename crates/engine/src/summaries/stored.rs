@@ -102,8 +102,10 @@ impl Stored {
 
     /// The summary in a file, unless that is damaged or of another version.
     pub(super) fn open(path: &Path, is_writable: bool, cache: Arc<PaneCache>) -> Option<Self> {
-        let (frames, records) =
-            Frames::open(std::fs::File::options().read(true).write(is_writable).open(path).ok()?);
+        let file = std::fs::File::options().read(true).write(is_writable).open(path).ok()?;
+        // The writer before may have closed the store while it was still adding panes.
+        is_writable.then(|| file.try_lock()).transpose().ok()?;
+        let (frames, records) = Frames::open(file);
         let title =
             postcard::from_bytes::<Title>(records.first()?).ok().filter(|title| title.version == VERSION)?;
         if is_writable {
@@ -303,6 +305,7 @@ fn new_file(
         }
         None => (tempfile::tempfile()?, None),
     };
+    file.try_lock()?;
     let (frames, _) = Frames::open(file);
     record(&frames, title)?;
     fill(&frames)?;

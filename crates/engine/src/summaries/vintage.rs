@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use datafusion::common::hash_utils::{HLL_RANDOM_STATE, create_hashes};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use xxhash_rust::xxh3::xxh3_128;
@@ -9,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::Result;
 use crate::custom::Custom;
 use crate::instants::{Grid, Span};
+use crate::language::Language;
 use crate::node::{Node, Scan, Step};
 use crate::part::{PartReader, RECENT};
 use crate::plan::Plan;
@@ -23,8 +25,12 @@ impl Plan {
         let spans_instants =
             |plan: &LogicalPlan| Ok(Node::of(plan).is_some_and(|node| !is_per_instant(&node.step)));
         match self.schedule().grids[..] {
-            [grid] if !self.logical.exists(spans_instants).ok()? => identity(&self.logical, Some(grid)),
-            ref grids => Some(identity(&self.logical, None)? ^ xxh3_128(format!("{grids:?}").as_bytes())),
+            [grid] if !self.logical.exists(spans_instants).ok()? => {
+                identity(&self.logical, Some(grid), &*self.language)
+            }
+            ref grids => Some(
+                identity(&self.logical, None, &*self.language)? ^ xxh3_128(format!("{grids:?}").as_bytes()),
+            ),
         }
     }
 }
@@ -47,7 +53,7 @@ fn is_per_instant(step: &Step) -> bool {
 }
 
 /// A hash of all that a plan says, but for `grid`, on which the content of a window at its close does not depend.
-pub(super) fn identity(plan: &LogicalPlan, grid: Option<Grid>) -> Option<u128> {
+pub(super) fn identity(plan: &LogicalPlan, grid: Option<Grid>, language: &dyn Language) -> Option<u128> {
     let mut text = String::new();
     let visited = plan.apply(|plan| {
         let (step, expressions) = (Node::of(plan).map(|node| &node.step), plan.expressions());
@@ -60,6 +66,16 @@ pub(super) fn identity(plan: &LogicalPlan, grid: Option<Grid>) -> Option<u128> {
             {
                 let window = Window::Sliding(Sliding { grid: Grid::new(1, 0), ..*window });
                 write!(text, "{:?} at each instant", Scan { window, ..scan.clone() })?;
+            }
+            // A description may be no more than a number, by which the language finds the rows.
+            Some(Step::Table(description)) => {
+                let rows = language.table(description)?;
+                let mut hashes = vec![0; rows.num_rows()];
+                write!(
+                    text,
+                    "{description} {:?}",
+                    create_hashes(rows.columns(), &HLL_RANDOM_STATE, &mut hashes)?
+                )?;
             }
             Some(step) => write!(text, "{step:?} {:?}", expressions.first().map(ToString::to_string))?,
             None => write!(text, "{}", plan.display())?,

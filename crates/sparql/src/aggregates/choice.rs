@@ -45,6 +45,10 @@ impl Fold for Extreme {
     fn finish(&self, states: &[Self::State], sweep: &Sweep) -> ArrayRef {
         column::from_terms(sweep.fold(self, states, |best| best.unwrap_or(Term::UNBOUND.0)))
     }
+
+    fn is_portable(&self, best: &Self::State) -> bool {
+        best.is_none_or(|id| !Term(id).needs_lexicon())
+    }
 }
 
 /// The value with the latest event time, and of several at that time the largest.
@@ -81,5 +85,9 @@ impl Fold for Last {
     fn finish(&self, states: &[Self::State], sweep: &Sweep) -> ArrayRef {
         let result = |(time, value)| if self.time { Term::date_time(time).0 } else { value };
         column::from_terms(sweep.fold(self, states, |last| last.map_or(Term::UNBOUND.0, result)))
+    }
+
+    fn is_portable(&self, last: &Self::State) -> bool {
+        last.is_none_or(|(_, id)| !Term(id).needs_lexicon())
     }
 }

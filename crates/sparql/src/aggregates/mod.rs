@@ -94,12 +94,12 @@ impl fmt::Display for Aggregate {
 
 /// A term as a float. What is no number becomes NaN.
 #[inline]
-fn float(id: i128, lexicon: &Lexicon) -> f64 {
+pub(crate) fn float(id: i128, lexicon: &Lexicon) -> f64 {
     lexicon.number(Term(id)).map_or(f64::NAN, |number| number.to_f64())
 }
 
 /// A statistic as a term. NaN means that it is undefined.
-fn statistic(value: f64) -> i128 {
+pub(crate) fn statistic(value: f64) -> i128 {
     if value.is_nan() { Term::UNBOUND.0 } else { Term::double(value).0 }
 }
 
