@@ -36,7 +36,8 @@ impl Writer {
     }
 
     fn merge_once(&self, is_eager: bool) -> Result<bool> {
-        let (state, unreadable) = (self.synced.borrow().clone(), self.ledger.lock().unreadable.clone());
+        let unreadable = self.ledger.lock().unreadable.clone();
+        let state = self.synced.borrow().clone();
         let mut has_merged = false;
         for stream in state.streams().filter(|stream| stream.spec().kind == Kind::Metrics) {
             let segments = &stream.segments.list;

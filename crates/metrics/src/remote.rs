@@ -27,10 +27,15 @@ pub struct LeftOut {
     pub first: Option<String>,
 }
 
+/// Whether a block says that it holds more than `bytes_max`.
+pub fn exceeds(block: &[u8], bytes_max: usize) -> bool {
+    snap::raw::decompress_len(block).is_ok_and(|bytes| bytes > bytes_max)
+}
+
 /// Undoes the compression of a message, unless that would give more than `bytes_max`.
 pub fn decompress(block: &[u8], bytes_max: usize) -> Result<Vec<u8>> {
     let invalid = |error| Error::Invalid(format!("the body is not in Snappy's block format: {error}"));
-    if snap::raw::decompress_len(block).map_err(invalid)? > bytes_max {
+    if exceeds(block, bytes_max) {
         return Err(Error::Invalid(format!("the body holds more than the limit of {} MiB", bytes_max >> 20)));
     }
     snap::raw::Decoder::new().decompress_vec(block).map_err(invalid)
