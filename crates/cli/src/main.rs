@@ -1,8 +1,10 @@
 //! The `bifrons` command. Results go to standard output, and everything else to standard error.
 
+mod backtest;
 mod destination;
 mod follow;
 mod inputs;
+mod job;
 mod load;
 mod pipe;
 mod progress;
@@ -34,7 +36,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Evaluate a query over files, a store or a server
+    /// Evaluate a query or a pipeline over files, brokers, a store or a server
     #[command(after_help = run::EXAMPLES)]
     Run(run::Run),
     /// Show a query's windows, instants and plan, and what is precomputed

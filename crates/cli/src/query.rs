@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bifrons::live::Definition;
+use bifrons::pipeline::Pipeline;
 use bifrons::{Error, Goals, Language, QueryOptions};
 use bifrons_server::Milliseconds;
 use clap::Args;
@@ -67,6 +68,11 @@ impl QueryFlags {
         Ok(Definition { options, ..Definition::in_language(language, text) })
     }
 
+    /// What the paths of a pipeline are relative to.
+    pub fn folder(&self) -> &Path {
+        self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""))
+    }
+
     /// The query, and the IRI of its file.
     fn text(&self) -> Result<(String, Option<String>)> {
         let Some(path) = &self.file else { return Ok((self.text.clone().unwrap_or_default(), None)) };
@@ -80,7 +86,10 @@ impl QueryFlags {
 }
 
 fn check(language: Language, text: &str, options: &QueryOptions) -> bifrons::Result<()> {
-    bifrons::check_syntax(language, text, options)
+    match language {
+        Language::Sql => Pipeline::parse(text, Path::new("")).map(drop),
+        _ => bifrons::check_syntax(language, text, options),
+    }
 }
 
 /// The language in which a text is valid. If there is none, the mistake is that of the parser that got furthest.

@@ -12,12 +12,14 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::query::GoalFlags;
 use crate::remote::Credentials;
 use crate::signals::Interruptions;
 
 pub const EXAMPLES: &str = "\
 Examples:
   bifrons serve --data store
+  bifrons serve pipeline.sql --data store
   bifrons serve --data store --mqtt mqtt://localhost --allow-origin http://localhost:5173
   bifrons serve --config /etc/bifrons.toml --host 0.0.0.0 --token-file /etc/bifrons.token";
 
@@ -27,6 +29,9 @@ const STACK_BYTES: usize = 8 << 20;
 
 #[derive(Args)]
 pub struct Serve {
+    /// Files of SQL whose streams, views and sinks are kept running
+    #[arg(value_name = "PIPELINE")]
+    pipelines: Vec<PathBuf>,
     /// The folder of the store, which is created if need be [default: data/storage]
     #[arg(short = 's', long, visible_alias = "storage-dir", value_name = "DIR")]
     data: Option<PathBuf>,
@@ -59,6 +64,8 @@ pub struct Serve {
     /// Let clients replay the files in this folder
     #[arg(long, value_name = "DIR")]
     replay_dir: Option<PathBuf>,
+    #[command(flatten)]
+    goals: GoalFlags,
     #[command(flatten)]
     janus: JanusFlags,
 }
@@ -99,7 +106,8 @@ impl Serve {
         if let Some(path) = path {
             tracing::info!("Read {}", path.display());
         }
-        config.default_broker = self.mqtt;
+        (config.default_broker, config.goals) = (self.mqtt, self.goals.goals());
+        config.pipelines.extend(self.pipelines);
         let settings = &mut config.server;
         if let Some(token) = self.credentials.token()? {
             settings.token = Some(token.parse().map_err(|error| miette!("{error}"))?);
@@ -142,7 +150,7 @@ async fn serve(config: Config) -> Result<()> {
 }
 
 /// Only Bifrons's own messages are shown, since those of libraries may hold packets, and so passwords.
-fn log_to_standard_error(level: LevelFilter) {
+pub fn log_to_standard_error(level: LevelFilter) {
     let has_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(has_colour);
     // A log on a full disk must not take the server with it.

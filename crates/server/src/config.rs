@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use bifrons::Goals;
+use bifrons::pipeline::Pipeline;
 use bifrons_connect::{MqttBroker, Options};
+use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::definition::QueryRequest;
@@ -16,6 +19,8 @@ use crate::values::{Milliseconds, Origin, Size, StartAt, Token};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
+    /// `pipelines`: files of SQL whose streams, views and sinks it keeps running.
+    pub pipelines: Vec<PathBuf>,
     /// `[server]`.
     pub server: Settings,
     /// `[streams.NAME]`: settings that replace the stored ones at each start.
@@ -31,6 +36,9 @@ pub struct Config {
     /// The URL of the broker for plain stream IRIs.
     #[serde(skip)]
     pub default_broker: Option<String>,
+    /// What the planner may trade in the views of the pipelines.
+    #[serde(skip)]
+    pub goals: Goals,
     /// Where the file was.
     #[serde(skip)]
     folder: PathBuf,
@@ -105,16 +113,29 @@ impl Config {
         config.folder = path.parent().unwrap_or(path).to_owned();
         let Settings { data, token_file, replay_dir, .. } = &mut config.server;
         let files = config.queries.values_mut().flat_map(|query| &mut query.file);
-        for path in files.chain([data]).chain(token_file).chain(replay_dir) {
+        for path in files.chain(&mut config.pipelines).chain([data]).chain(token_file).chain(replay_dir) {
             *path = config.folder.join(&path);
         }
         Ok(config)
     }
 
-    pub(crate) fn connectors(&self) -> Result<bifrons_connect::Config, StartError> {
+    pub(crate) fn read_pipelines(&self) -> Result<Vec<Pipeline>, StartError> {
+        let read = |path: &PathBuf| {
+            tracing::info!("Reading {}", path.display());
+            let pipeline = Pipeline::parse(&read_text(path)?, path.parent().unwrap_or(path))?;
+            if pipeline.has_query() {
+                tracing::warn!("Its SELECT is only for bifrons run: a server runs what CREATE VIEW declares");
+            }
+            Ok(pipeline.with_goals(self.goals.clone()))
+        };
+        self.pipelines.iter().unique().map(read).collect()
+    }
+
+    pub(crate) fn connectors(&self, pipelines: &[Pipeline]) -> Result<bifrons_connect::Config, StartError> {
         let (mqtt, sources, sinks) = (self.mqtt.clone(), self.sources.clone(), self.sinks.clone());
         let mut config = bifrons_connect::Config { mqtt, sources, sinks };
         config.resolve_paths(&self.folder);
+        pipelines.iter().try_for_each(|pipeline| config.add_pipeline(pipeline))?;
         if let Some(url) = &self.default_broker {
             config.set_default_broker(url)?;
         }

@@ -1,14 +1,15 @@
-//! Queries that belong to one request: one-shot queries, backtests, followed queries and explanations.
+//! Queries that belong to one request: one-shot queries, backtests, followed queries and checks.
 
 use axum::Json;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::Response;
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use bifrons::follow::Following;
 use bifrons::live::{Definition, Start};
 use bifrons::output::{OutputFormat, Shape};
 use bifrons::{Bounds, Query, Store};
 use futures::{StreamExt, TryStreamExt};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -18,6 +19,9 @@ use crate::error::{Refusal, Result, blocking};
 use crate::extract::{JsonBody, Parameters, body_text, content_type};
 use crate::values::{Flag, Time};
 use crate::{App, Shared, columns, negotiate};
+
+/// The header that says how far an approximate aggregate may be off.
+pub const ERROR_BOUND: &str = "bifrons-error-bound";
 
 /// A query and its options, which may be in the JSON body or in the URL.
 #[derive(Default, Deserialize)]
@@ -33,8 +37,8 @@ struct Fields {
 
 pub struct Evaluation {
     definition: Definition,
-    bounds: Bounds,
-    format: Option<String>,
+    pub bounds: Bounds,
+    pub format: Option<String>,
     follows: bool,
 }
 
@@ -74,7 +78,7 @@ impl<S: Send + Sync> FromRequest<S> for Evaluation {
 }
 
 impl Evaluation {
-    fn prepare(&self, store: &Store) -> bifrons::Result<Query> {
+    pub fn prepare(&self, store: &Store) -> bifrons::Result<Query> {
         let Definition { language, text, options, .. } = &self.definition;
         store.prepare_in(*language, text, options)
     }
@@ -118,8 +122,16 @@ pub async fn answer(
     let query = blocking(move || prepare(&store)).await?;
     let (schema, shape) = (query.schema().clone(), query.shape());
     let format = format(shape)?;
-    let rows = blocking(move || query.run(bounds)).await?.err_into().boxed();
-    Download { rows, schema, shape, format, is_live: false, turn }.reply().await
+    let rows = blocking(move || query.run(bounds)).await?;
+    let errors: Vec<_> = rows
+        .bounds()
+        .iter()
+        .map(|bound| utf8_percent_encode(&bound.to_string(), CONTROLS).to_string())
+        .collect();
+    let reply = Download { rows: rows.err_into().boxed(), schema, shape, format, is_live: false, turn }
+        .reply()
+        .await?;
+    Ok((AppendHeaders(errors.into_iter().map(|error| (ERROR_BOUND, error))), reply).into_response())
 }
 
 async fn follow(app: &App, headers: &HeaderMap, evaluation: Evaluation) -> Result<Response> {
@@ -136,11 +148,6 @@ async fn follow(app: &App, headers: &HeaderMap, evaluation: Evaluation) -> Resul
     app.connectors.refresh().await;
     let rows = download::until_shutdown(app, following.into_stream());
     Download { rows: rows.boxed(), schema, shape, format, is_live: true, turn }.reply().await
-}
-
-pub async fn explain(State(app): Shared, evaluation: Evaluation) -> Result<String> {
-    let _turn = app.limits.start_download()?;
-    blocking(move || evaluation.prepare(app.live.store())?.explain(evaluation.bounds)).await
 }
 
 /// What a query would give, without running it.

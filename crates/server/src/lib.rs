@@ -38,6 +38,7 @@ mod limits;
 mod listen;
 mod metrics;
 mod negotiate;
+mod plans;
 mod queries;
 mod replay;
 mod results;
@@ -63,8 +64,10 @@ use tokio_util::task::TaskTracker;
 pub use crate::config::{Config, DeclaredQuery, Settings};
 pub use crate::definition::QueryRequest;
 pub use crate::error::StartError;
+pub use crate::evaluate::ERROR_BOUND;
 use crate::guard::Guard;
 use crate::limits::Limits;
+pub use crate::plans::PlanFormat;
 pub use crate::streams::SettingsRequest;
 pub use crate::values::{Milliseconds, Origin, Size, StartAt, Token};
 
@@ -94,7 +97,8 @@ pub struct Server {
 impl Server {
     /// Takes the port, opens the store, resumes its queries and applies what `config` declares.
     pub async fn start(config: Config) -> Result<Self, StartError> {
-        let settings = &config.server;
+        let (settings, pipelines) = (&config.server, config.read_pipelines()?);
+        let connections = config.connectors(&pipelines)?;
         let wanted = listen::resolve(&settings.host, settings.port).await?;
         let guard = Guard::new(settings, wanted.ip())?;
         let (listener, address) = listen::bind(wanted).await?;
@@ -103,7 +107,10 @@ impl Server {
         let live = Live::start(store, Clock::system())?;
         bifrons::follow::remove_abandoned(&live).await?;
         declared::configure_streams(&live, &config).await?;
-        let connectors = Connectors::start(live.clone(), config.connectors()?).await?;
+        for pipeline in &pipelines {
+            pipeline.apply(&live).await?;
+        }
+        let connectors = Connectors::start(live.clone(), connections).await?;
         declared::start_queries(&live, &connectors, &config).await?;
         let replayer = Replayer::new(connectors.clone(), settings.replay_dir.clone());
         let (replies, closing, clients) = Default::default();

@@ -12,7 +12,7 @@ use axum::routing::{MethodRouter, get, post, put};
 use crate::error::Refusal;
 use crate::guard::{self, Guard};
 use crate::{App, Shared, console, evaluate, graphs, ingest, limits, metrics, queries};
-use crate::{replay, results, sparql, status, streams, upload};
+use crate::{plans, replay, results, sparql, status, streams, upload};
 
 const OPENAPI: &str = include_str!("openapi.json");
 
@@ -25,6 +25,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<App>>)> {
         ("/api/queries/{id}/start", post(queries::start)),
         ("/api/queries/{id}/stop", post(queries::stop)),
         ("/api/queries/{id}/results", get(results::read)),
+        ("/api/queries/{id}/plan", get(plans::of_query)),
         ("/api/streams", get(streams::list)),
         ("/api/streams/{name}", get(streams::show).post(ingest::append).delete(streams::remove)),
         ("/api/streams/{name}/load", post(ingest::load)),
@@ -35,7 +36,8 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<App>>)> {
         ("/api/graphs", get(graphs::list).put(graphs::replace).delete(graphs::remove)),
         ("/api/query", post(evaluate::run)),
         ("/api/check", post(evaluate::check)),
-        ("/api/explain", post(evaluate::explain)),
+        ("/api/explain", post(plans::explain)),
+        ("/api/plan", get(plans::of_all)),
         ("/sparql", get(sparql::query).post(sparql::query)),
         ("/api/replay/start", post(replay::start)),
         ("/api/replay/stop", post(replay::stop)),

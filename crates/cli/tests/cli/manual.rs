@@ -2,13 +2,16 @@
 //!
 //! The `console` blocks of a page run in order, in a folder that has a copy of `examples`. A line that begins
 //! with `$ ` is a command, which goes on while it ends in `\` or has an open `'`. The lines after it are what it
-//! prints, and `…` stands for any number of lines. Each `sparql` block must be a valid query.
+//! prints, and `…` stands for any number of lines. Each `sparql`, `sql` and `promql` block must be valid in
+//! its language. In PromQL, an empty line begins another query.
 
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use bifrons::pipeline::Pipeline;
+use bifrons::{Language, QueryOptions};
 use libtest_mimic::Trial;
 
 use crate::{BIFRONS, project, stdout, trial};
@@ -22,7 +25,7 @@ pub fn trials() -> Result<Vec<Trial>> {
     for page in pages.chain([Result::<_>::Ok(project().join("README.md"))]) {
         let page = page?;
         let text = fs::read_to_string(&page)?;
-        if blocks(&text, "console").chain(blocks(&text, "sparql")).next().is_some() {
+        if ["console", "sparql", "sql", "promql"].iter().any(|language| blocks(&text, language).next().is_some()) {
             trials.push(trial(
                 format!("manual::{}", page.file_name().context("a name")?.display()),
                 move || check(&text),
@@ -40,8 +43,14 @@ pub fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a 
 }
 
 fn check(page: &str) -> Result<()> {
-    for query in blocks(page, "sparql") {
-        bifrons::check_syntax(bifrons::Language::Sparql, query, &Default::default()).with_context(|| query.to_owned())?;
+    let check_query = |language, query: &str| {
+        bifrons::check_syntax(language, query, &QueryOptions::default()).with_context(|| query.to_owned())
+    };
+    blocks(page, "sparql").try_for_each(|query| check_query(Language::Sparql, query))?;
+    let mut expressions = blocks(page, "promql").flat_map(|block| block.split("\n\n"));
+    expressions.try_for_each(|query| check_query(Language::Promql, query))?;
+    for script in blocks(page, "sql") {
+        Pipeline::parse(script, Path::new("")).with_context(|| script.to_owned())?;
     }
     let folder = tempfile::tempdir()?;
     stdout(Command::new("cp").arg("-r").arg(project().join("examples")).arg(folder.path()))?;

@@ -1,0 +1,78 @@
+//! A run that has an end: all input is stored first, and then each query is evaluated once over it.
+
+use std::path::Path;
+
+use bifrons::output::{OutputFormat, Writer};
+use bifrons::pipeline::Connection;
+use bifrons::{Query, Rows, Store};
+use bifrons_connect::backtest::{Outlet, read_sources};
+use itertools::Itertools;
+use miette::Result;
+
+use crate::destination;
+use crate::inputs::count;
+use crate::job::Job;
+use crate::progress::Progress;
+
+/// A store with the job's files in it, which leaves that of `--data` as it is.
+pub fn store(job: &Job<'_>) -> Result<Store> {
+    let store = match &job.flags.data {
+        Some(folder) => Store::open_read_only(folder)?.overlay(),
+        None => Store::scratch(),
+    };
+    job.load(&store, |_| true)?;
+    Ok(store)
+}
+
+pub fn run(job: &Job<'_>) -> Result<()> {
+    let (store, flags) = (store(job)?, job.flags);
+    read_sources(&store, &job.connections)?;
+    // A mistake in any query shows before anything is sent.
+    let printed = job.prints().then(|| job.prepare(&store, None)).transpose()?;
+    let sinks = job.pipeline.iter().flat_map(|pipeline| pipeline.sinks());
+    let sinks = sinks.filter(|sink| job.connections.sinks.contains_key(&sink.name));
+    let prepare =
+        |sink: &Connection| job.prepare(&store, Some(&sink.subject)).map(|query| (sink.name.clone(), query));
+    let sinks: Vec<_> = sinks.map(prepare).try_collect()?;
+
+    let start = |query: &Query| {
+        query.run(flags.bounds()).inspect(|rows| rows.bounds().iter().for_each(|bound| eprintln!("{bound}.")))
+    };
+    for (name, query) in sinks {
+        let rows = start(&query)?;
+        let sent = match Outlet::of(&job.connections, &name)? {
+            Outlet::File { path, format } => write(&query, rows, Some(&path), format, false)?,
+            Outlet::Remote(export) => export.send(&query, rows)?,
+        };
+        eprintln!("Sent {} to {name}.", count(sent, "row"));
+    }
+    if let Some(query) = printed {
+        let format = flags.format(query.shape())?;
+        write(&query, start(&query)?, flags.output_path(), format, flags.is_to_terminal())?;
+    }
+    Ok(())
+}
+
+/// Writes rows under a progress bar, and counts them.
+fn write(
+    query: &Query,
+    rows: Rows,
+    path: Option<&Path>,
+    format: OutputFormat,
+    is_to_terminal: bool,
+) -> Result<u64> {
+    let (mut bar, mut written) = (Some(Progress::of_share("Evaluating".into(), rows.progress())), 0);
+    destination::write(path, |destination| {
+        let mut writer = Writer::new(destination, format, query.shape(), query.schema())?;
+        for batch in rows {
+            let batch = batch?;
+            bar.take_if(|_| is_to_terminal);
+            written += batch.num_rows() as u64;
+            writer.write(&batch)?;
+        }
+        bar.take();
+        writer.finish()?;
+        Ok(())
+    })?;
+    Ok(written)
+}
