@@ -1,6 +1,7 @@
 //! Bytes to and from Arrow. This crate knows no query language and no log.
 //!
-//! - [`input`] turns event lines and standard RDF into batches of [`quads`].
+//! - [`input`] turns CSV, JSON and Parquet into batches of their own columns, and event lines and standard RDF
+//!   into batches of [`quads`].
 //! - [`output`] turns batches of results into text, Parquet or RDF.
 //!
 //! In both, a term is its spelling (see [`bifrons_term::spelling`]), and a [`time`] is milliseconds since the

@@ -81,6 +81,8 @@ fn formats_follow_extensions_and_media_types() {
     assert_eq!(InputFormat::of_graph_path(Path::new("a.nt")).unwrap(), InputFormat::NTriples);
     assert!(InputFormat::of_stream_path(Path::new("a.xlsx")).is_err());
     assert_eq!(InputFormat::from_media_type("Application/N-Quads; charset=utf-8"), Some(EventLines));
-    assert_eq!(InputFormat::from_media_type("application/json"), None);
+    assert_eq!(InputFormat::from_media_type("application/json"), Some(InputFormat::Json));
+    assert_eq!(InputFormat::from_media_type("image/png"), None);
+    assert_eq!(InputFormat::of_stream_path(Path::new("a.TSV.gz")).unwrap(), InputFormat::Csv);
     assert!(InputFormat::ALL.iter().all(|format| format.name().parse().ok() == Some(*format)));
 }

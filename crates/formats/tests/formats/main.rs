@@ -21,12 +21,20 @@ mod files;
 mod generated;
 mod lines;
 mod support;
+mod tables;
 mod w3c;
 mod writers;
 
 fn main() -> std::process::ExitCode {
-    let modules =
-        [documents::trials, files::trials, generated::trials, lines::trials, w3c::trials, writers::trials];
+    let modules = [
+        documents::trials,
+        files::trials,
+        generated::trials,
+        lines::trials,
+        tables::trials,
+        w3c::trials,
+        writers::trials,
+    ];
     let trials = modules.into_iter().flat_map(|trials| trials()).collect();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()
 }

@@ -147,7 +147,7 @@ impl TableBuilder {
             _ => &Syntax::Json { is_lines: true },
         };
         // All lines together show more of the types than the first one does.
-        if is_new_csv || (cursor.at == 0 && self.table.time.is_none()) {
+        if is_new_csv || (cursor.at == 0 && self.template.time.is_none()) {
             let (evidence, mut trial) = (syntax.survey(cursor, &self.template), self.template.clone());
             if trial.widen(&evidence, syntax.separator()).is_ok()
                 && self.table.widen(&evidence, syntax.separator()).is_ok()

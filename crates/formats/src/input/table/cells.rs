@@ -53,17 +53,39 @@ impl Context {
 }
 
 impl Column {
-    /// Whether [`value_of`](Self::value_of) can give anything.
+    /// What to push for a number or time at `at` that is written in the usual way, and where it ends. The caller
+    /// checks that the value ends there too.
     #[inline(always)]
-    pub fn takes_numbers(&self) -> bool {
-        matches!(self.kind, Kind::Integer(_) | Kind::Float | Kind::Time)
+    pub fn read_plain(
+        &self,
+        text: &[u8],
+        at: usize,
+        decimal_mark: Option<u8>,
+        context: &mut Context,
+    ) -> Option<(i64, usize)> {
+        match self.kind {
+            Kind::Integer(_) => {
+                let (integer, end) = numbers::plain_integer(text, at)?;
+                Some((self.value_of(Number::Integer(integer), context)?, end))
+            }
+            Kind::Time if let Some((time_ms, length)) = context.calendar.of_same_minute(text.get(at..)?) => {
+                Some((time_ms, at + length))
+            }
+            Kind::Float | Kind::Time => {
+                let (number, end) = numbers::plain(text, at, decimal_mark)?;
+                Some((self.value_of(number, context)?, end))
+            }
+            _ => None,
+        }
     }
 
     /// What to push for a number, unless that takes more thought.
     #[inline(always)]
     pub fn value_of(&self, number: Number, context: &Context) -> Option<i64> {
         match (&self.kind, number) {
-            (Kind::Integer(range), Number::Integer(value)) => range.contains(&value).then_some(value),
+            (Kind::Integer(range), Number::Integer(value)) => {
+                (*range.start() <= value && value <= *range.end()).then_some(value)
+            }
             (Kind::Float, Number::Float(value)) => Some(value.to_bits() as i64),
             (Kind::Float, Number::Integer(value)) => {
                 (value.abs() <= EXACT_MAX).then(|| (value as f64).to_bits() as i64)

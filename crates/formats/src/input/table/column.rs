@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, Date32Array, DictionaryArray, Float64Array,
     Int32Array, Int64Array, ListArray, NullArray, StringArray, StructArray, TimestampMillisecondArray,
+    new_null_array,
 };
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::cast;
@@ -28,7 +29,9 @@ const TEXT_BYTES_MAX: usize = 1 << 30;
 /// A column whose text hardly repeats is not deduplicated for this many batches, and then tried again.
 const BATCHES_UNCHECKED: u8 = 15;
 
+/// A tag of its own is quicker to test than one that shares a field.
 #[derive(Clone)]
+#[repr(u8)]
 pub(super) enum Kind {
     /// It has had no value yet.
     Unknown,
@@ -190,6 +193,12 @@ impl Column {
         self.values.last().copied().unwrap_or(0)
     }
 
+    /// The text of its last row, if it is text at the top level.
+    pub fn last_text(&self) -> Option<&[u8]> {
+        let Kind::Dictionary(labels) = &self.kind else { return None };
+        Some(labels.texts.get_bytes(*self.values.last()? as u32))
+    }
+
     #[inline(always)]
     pub fn push(&mut self, row: usize, value: i64) -> Outcome {
         if self.values.len() != row {
@@ -199,6 +208,7 @@ impl Column {
         Ok(())
     }
 
+    #[inline(never)]
     fn reach(&mut self, row: usize) -> Outcome {
         if self.values.len() > row {
             return misfit(format!("{} is given twice", self.path));
@@ -302,7 +312,7 @@ impl Column {
             (Kind::Other(bytes, _), DataType::Binary) => {
                 Arc::new(BinaryArray::new(offsets(), hand_over(bytes).into(), nulls))
             }
-            (Kind::Other(..), DataType::Map(..)) => arrow::array::new_null_array(data_type, rows),
+            (Kind::Other(..), DataType::Map(..)) => new_null_array(data_type, rows),
             (Kind::Text(text) | Kind::Other(text, _), _) => {
                 Arc::new(StringArray::new(offsets(), hand_over(text).into(), nulls))
             }

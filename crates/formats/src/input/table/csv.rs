@@ -9,8 +9,8 @@ use super::cells::Origin;
 use super::dialect::Dialect;
 use super::fault::{Malformed, Outcome, misfit};
 use super::layout::Table;
-use super::numbers;
-use super::scan::find;
+
+use super::scan::{find, line_end};
 use super::survey::{Evidence, Surveyor};
 use super::syntax::Cursor;
 
@@ -40,11 +40,11 @@ fn decode_record(
     table: &mut Table,
     scratch: &mut Vec<u8>,
 ) -> Outcome<usize> {
-    let (row, start) = (table.rows, at);
+    let row = table.rows;
     for (position, &index) in columns.iter().enumerate() {
         if position > 0 {
             if text.get(at) != Some(&separator) {
-                return miscounted(text, start, separator, columns.len());
+                return misfit("this row has too few cells");
             }
             at += 1;
         }
@@ -52,11 +52,9 @@ fn decode_record(
             at = cell(text, at, separator, scratch)?.1;
             continue;
         };
-        if column.takes_numbers()
-            && let Some((number, end)) =
-                numbers::plain(text, at, column.decimal_mark.filter(|&mark| mark != separator))
+        let decimal_mark = column.decimal_mark.filter(|&mark| mark != separator);
+        if let Some((value, end)) = column.read_plain(text, at, decimal_mark, &mut table.context)
             && ends_cell(text, end, separator)
-            && let Some(value) = column.value_of(number, &table.context)
         {
             column.push(row, value)?;
             at = end;
@@ -68,29 +66,40 @@ fn decode_record(
     }
     while text.get(at) == Some(&separator) {
         let (&[], end) = cell(text, at + 1, separator, scratch)? else {
-            return miscounted(text, start, separator, columns.len());
+            return misfit("this row has too many cells");
         };
         at = end;
     }
     Ok(at)
 }
 
-#[cold]
-fn miscounted(text: &[u8], start: usize, separator: u8, columns: usize) -> Outcome<usize> {
-    let mut count = 0;
-    cells(text, start, separator, |_| count += 1)?;
-    let (plural, separator) = (if count == 1 { "" } else { "s" }, char::from(separator));
-    let help = if count > columns {
-        format!(": put quotes around a cell that holds {separator:?}")
-    } else {
-        String::new()
+/// Where the record after the one at `at` starts, and whether this one has a cell for each column and no more.
+pub(super) fn check(dialect: &Dialect, text: &[u8], at: usize) -> Result<(usize, Outcome), Malformed> {
+    let (columns, mut count, mut has_extra) = (dialect.names.len(), 0, false);
+    let next = cells(text, at, dialect.separator, |cell| {
+        count += 1;
+        has_extra |= count > columns && !cell.is_empty();
+    })?;
+    let counts = || {
+        format!("this row has {count} cell{}, and the table has {columns}", if count == 1 { "" } else { "s" })
     };
-    misfit(format!("this row has {count} cell{plural}, and the table has {columns} columns{help}"))
+    Ok((
+        next,
+        match has_extra {
+            true => misfit(format!(
+                "{}: put quotes around a cell that holds {:?}",
+                counts(),
+                char::from(dialect.separator)
+            )),
+            false if count < columns => misfit(counts()),
+            false => Ok(()),
+        },
+    ))
 }
 
 #[inline(always)]
 fn ends_cell(text: &[u8], at: usize, separator: u8) -> bool {
-    text.get(at).is_none_or(|&byte| byte == separator || byte == b'\n' || byte == b'\r')
+    text.get(at).is_none_or(|&byte| byte == separator || matches!(byte, b'\n' | b'\r'))
 }
 
 #[inline(always)]
@@ -177,18 +186,14 @@ pub(super) fn cells(
 }
 
 pub(super) fn survey(dialect: &Dialect, cursor: &Cursor<'_>, surveyor: &mut Surveyor, table: &mut Evidence) {
-    let (text, separator, width) = (cursor.whole_lines(), dialect.separator, dialect.names.len());
+    let (text, separator) = (cursor.whole_lines(), dialect.separator);
     for name in &dialect.names {
         surveyor.field(table, name, false);
     }
     let mut at = skip_blank_rows(text, cursor.at, separator);
     while at < text.len() {
-        let (mut count, mut has_extra) = (0, false);
-        let next = cells(text, at, separator, |cell| {
-            count += 1;
-            has_extra |= count > width && !cell.is_empty();
-        });
-        if next.is_ok() && count >= width && !has_extra {
+        let checked = check(dialect, text, at);
+        if let Ok((_, Ok(()))) = checked {
             table.objects += 1;
             let mut columns = table.fields.iter_mut();
             _ = cells(text, at, separator, |cell| {
@@ -198,6 +203,10 @@ pub(super) fn survey(dialect: &Dialect, cursor: &Cursor<'_>, surveyor: &mut Surv
                     .for_each(|(_, column)| surveyor.observe(column, cell, Origin::Cell));
             });
         }
-        at = skip_blank_rows(text, next.unwrap_or_else(|_| find(text, at, [b'\n', b'\r', b'\r'])), separator);
+        at = skip_blank_rows(
+            text,
+            checked.map_or_else(|_| line_end(text, at).unwrap_or(text.len()), |(next, _)| next),
+            separator,
+        );
     }
 }

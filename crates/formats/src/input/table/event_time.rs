@@ -1,16 +1,17 @@
 //! Which column is a table's time.
 //!
 //! It is the one that the user names, else the only one that holds times, else the one that is named `time`,
-//! `ts` or `timestamp`, else the only one that holds dates. Failing that, rows take the time of their message,
-//! in a column that is made up for it.
+//! `ts` or `timestamp`, else the only one that holds dates. A `time` that has only the time of day is added to
+//! that date. Failing all these, rows take the time of their message, in a column that is made up for it.
 
 use std::collections::HashMap;
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 
 use super::column::{Column, Kind};
 use super::record::{Record, is_same_name};
 use super::survey::Evidence;
+use super::times::{Calendar, Moment};
 use super::{HIDDEN_KEY, NAME_KEY, TableOptions, column_name, is_hidden};
 use crate::quads::TIME;
 use crate::text::excerpt;
@@ -18,7 +19,7 @@ use crate::time;
 
 const USUAL_NAMES: [&str; 3] = ["time", "ts", "timestamp"];
 
-/// In the metadata of a column that is made up: the nested fields that it copies, or nothing for a clock.
+/// In the metadata of a column that is made up: the fields that it is made from, or nothing for a clock.
 const COPIES_KEY: &str = "copies";
 
 #[derive(Clone)]
@@ -33,6 +34,8 @@ pub(super) enum TimeSource {
     Column,
     /// It copies the first of these fields that a row has: their names as the user wrote them, and their paths.
     Fields(String, Vec<Vec<usize>>),
+    /// It adds a column of dates and one of times of day: their names around a `+`, and their indices.
+    Sum(String, [usize; 2]),
     /// It has the time of the message, unless a record comes with a `time` after all.
     Clock,
     /// It is 0, since the table is static.
@@ -93,23 +96,31 @@ impl EventTime {
         let is_usual =
             |column: &Column| USUAL_NAMES.iter().any(|name| name.eq_ignore_ascii_case(&column.name));
         let is_epoch = |column: &Column| {
-            shows(column, Evidence::has_epochs) || (options.time_unit.is_some() && column.takes_numbers())
+            shows(column, Evidence::has_epochs)
+                || (options.time_unit.is_some() && matches!(column.kind, Kind::Integer(_) | Kind::Float))
         };
         let has_times = |column: &Column| {
             matches!(column.kind, Kind::Time)
                 || shows(column, Evidence::has_times)
                 || (is_usual(column) && is_epoch(column))
         };
-        let has_dates = |column: &Column| {
-            (matches!(column.kind, Kind::Date) || shows(column, Evidence::has_dates))
-                && (!has_clock || is_same_name(&column.name, "date"))
-        };
+        let has_dates =
+            |column: &Column| matches!(column.kind, Kind::Date) || shows(column, Evidence::has_dates);
         let those = |test: &dyn Fn(&Column) -> bool| -> Vec<usize> {
             (0..root.columns.len()).filter(|&index| test(&root.columns[index])).collect()
         };
         let rules =
             [those(&has_times), those(&|column| has_times(column) && is_usual(column)), those(&is_usual)];
-        let dates = those(&has_dates);
+        let times_of_day = those(&|column| is_usual(column) && shows(column, Evidence::has_times_of_day));
+        if let ([], &[date], &[time]) = (&rules[0][..], &those(&has_dates)[..], &times_of_day[..]) {
+            return Self::named(
+                root,
+                &format!("{} + {}", root.columns[date].name, root.columns[time].name),
+                None,
+            );
+        }
+        // A message with a birthday in it did not happen then.
+        let dates = those(&|column| has_dates(column) && (!has_clock || is_same_name(&column.name, "date")));
         let chosen = rules
             .iter()
             .find(|found| found.len() == 1)
@@ -133,6 +144,16 @@ impl EventTime {
         if let Some(column) = root.find(names.trim()) {
             return Ok(Self::of_column(root, column));
         }
+        let free = [TIME, "event_time"].into_iter().find(|name| root.find(name).is_none());
+        let copy = copy.or(free).unwrap_or("row_time");
+        if let Some((date, time)) = names.split_once('+')
+            && let Some((date, time)) = root.find(date.trim()).zip(root.find(time.trim()))
+        {
+            root.columns[date].set_type(&DataType::Date32, false);
+            root.columns[time].set_type(&DataType::Utf8, false);
+            make_up(root, copy);
+            return Ok(Self { column: 0, source: TimeSource::Sum(names.to_owned(), [date + 1, time + 1]) });
+        }
         let each = || names.split(',').map(str::trim);
         let unknown = |name: &str, root: &Record| {
             format!(
@@ -144,8 +165,7 @@ impl EventTime {
         if each().all(|name| root.find_path(name).is_none()) {
             return Err(unknown(names, root));
         }
-        let free = [TIME, "event_time"].into_iter().find(|name| root.find(name).is_none());
-        make_up(root, copy.or(free).unwrap_or("row_time"));
+        make_up(root, copy);
         let mut paths = Vec::new();
         for name in each() {
             // A field that no record has had yet may still come.
@@ -156,26 +176,41 @@ impl EventTime {
         Ok(Self { column: 0, source: TimeSource::Fields(names.to_owned(), paths) })
     }
 
-    /// The time that a row has in a field that is copied.
+    /// The time that the other columns give to `row`, which is the one being decoded.
     #[inline]
-    pub fn of_nested(&self, root: &mut Record, row: usize) -> Option<i64> {
-        let TimeSource::Fields(_, paths) = &self.source else { return None };
-        paths.iter().find_map(|path| {
-            Some(root.at_path(path)).filter(|column| column.len() > row).map(|column| column.last())
-        })
+    pub fn derive(&self, root: &mut Record, row: usize, calendar: &mut Calendar) -> Option<i64> {
+        let has_value = |column: &Column| column.len() > row;
+        match &self.source {
+            TimeSource::Fields(_, paths) => paths.iter().find_map(|path| {
+                Some(&*root.at_path(path)).filter(|column| has_value(column)).map(Column::last)
+            }),
+            TimeSource::Sum(_, indices) => {
+                let [date, time] =
+                    indices.map(|index| Some(&root.columns[index]).filter(|column| has_value(column)));
+                calendar.of_moment(Moment::on(date?.last(), time?.last_text()?)?)
+            }
+            _ => None,
+        }
     }
 
     /// What is wrong with a row that has no time.
     pub fn missing(&self, column: &Column) -> String {
-        let names = if let TimeSource::Fields(names, _) = &self.source { names } else { &column.name };
-        format!("this row has no time: {names} is missing or empty")
+        match &self.source {
+            TimeSource::Sum(names, _) => {
+                format!("this row has no time: {names} is not a date and a time of day")
+            }
+            TimeSource::Fields(names, _) => format!("this row has no time: it has none of {names}"),
+            _ => format!("this row has no time: {} is missing or empty", column.name),
+        }
     }
 
     pub fn field(&self, column: &Column) -> Field {
         let mut metadata = HashMap::from([(NAME_KEY.to_owned(), column.name.clone())]);
         metadata.extend(match &self.source {
             TimeSource::Column => None,
-            TimeSource::Fields(names, _) => Some((COPIES_KEY.to_owned(), names.clone())),
+            TimeSource::Fields(names, _) | TimeSource::Sum(names, _) => {
+                Some((COPIES_KEY.to_owned(), names.clone()))
+            }
             TimeSource::Clock => Some((COPIES_KEY.to_owned(), String::new())),
             TimeSource::Hidden => Some((HIDDEN_KEY.to_owned(), "true".to_owned())),
         });

@@ -7,6 +7,7 @@
 
 use std::io::{self, Read};
 
+use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
 use super::fault::{Fault, unbalanced};
@@ -56,7 +57,7 @@ pub(in crate::input) fn read<E: From<ReadError>>(
     source: &mut Source<'_>,
     format: InputFormat,
     options: &ReadOptions,
-    mut sink: impl FnMut(arrow::array::RecordBatch) -> Result<(), E>,
+    mut sink: impl FnMut(RecordBatch) -> Result<(), E>,
 ) -> Result<Summary, E> {
     let (name, mut head) = (&source.name.clone(), Vec::new());
     let (reading, start) = Reading::sample(name, source, &mut head, format, options)?;
@@ -92,7 +93,9 @@ pub(in crate::input) fn read<E: From<ReadError>>(
     if let Some(cause) = unbalanced(open_arrays) {
         return Err(ReadError::from(BadInput::new(name, None, b"", cause)).into());
     }
-    Ok(Summary { hash: source.hash(), schema: reading.current.into_inner().table.schema(), ..total.summary })
+    let mut table = reading.current.into_inner().table;
+    table.settle_without_rows().map_err(|cause| usage(name, &cause))?;
+    Ok(Summary { hash: source.hash(), schema: table.schema(), ..total.summary })
 }
 
 /// Reads until `head` has `bytes` bytes, and says whether the input has ended. UTF-16, which only its byte order

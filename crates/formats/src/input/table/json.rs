@@ -7,11 +7,11 @@ use super::cells::{Context, Origin};
 use super::column::{Column, Kind};
 use super::fault::{Malformed, Outcome, misfit};
 use super::layout::Table;
+use super::lexer;
 use super::record::Record;
 use super::scan::line_end;
 use super::survey::{Evidence, Surveyor};
 use super::syntax::Cursor;
-use super::{lexer, numbers};
 use crate::input::dictionary::equal;
 
 /// What is nested deeper than this is kept as JSON text.
@@ -37,7 +37,7 @@ pub(super) fn decode(is_lines: bool, cursor: &mut Cursor<'_>, table: &mut Table)
     let (text, mut scratch) = (cursor.text, Vec::new());
     while seek_record(is_lines, cursor) {
         if text[cursor.at] != b'{' {
-            return misfit("");
+            return misfit("a row must be a JSON object");
         }
         let mut decoder = Decoder { text, context: &mut table.context, scratch: &mut scratch };
         let end = decoder.object(&mut table.root, table.rows, cursor.at)?;
@@ -62,6 +62,8 @@ impl Decoder<'_> {
             let end = at + before.lead.len();
             if end > at && text.get(at..end).is_some_and(|lead| equal(lead, &before.lead)) {
                 (member, at) = (before.next, end);
+            } else if member > 0 && text.get(at) == Some(&b'}') {
+                return Ok(at + 1);
             } else {
                 match lexer::advance(text, at, member == 0, b'}')? {
                     Ok(name_at) => (member, at) = self.learn(record, member, at, name_at)?,
@@ -99,14 +101,20 @@ impl Decoder<'_> {
     fn value(&mut self, column: &mut Column, row: usize, at: usize) -> Outcome<usize> {
         let text = self.text;
         match text.get(at..).unwrap_or_default() {
+            [b'"', rest @ ..]
+                if matches!(column.kind, Kind::Time)
+                    && let Some((time_ms, length)) = self.context.calendar.of_same_minute(rest)
+                    && rest.get(length) == Some(&b'"') =>
+            {
+                column.push(row, time_ms).map(|()| at + length + 2)
+            }
             [b'"', ..] => {
                 let (content, end) = lexer::string(text, at, self.scratch)?;
                 column.push_written(row, content, Origin::String, self.context).map(|()| end)
             }
             [b'n', b'u', b'l', b'l', ..] => Ok(at + 4),
-            _ if let Some((number, end)) = numbers::plain(text, at, Some(b'.'))
-                && !matches!(text.get(end), Some(b'e' | b'E'))
-                && let Some(value) = column.value_of(number, self.context) =>
+            _ if let Some((value, end)) = column.read_plain(text, at, Some(b'.'), self.context)
+                && !matches!(text.get(end), Some(b'.' | b'e' | b'E')) =>
             {
                 column.push(row, value).map(|()| end)
             }

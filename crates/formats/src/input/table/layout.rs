@@ -40,7 +40,8 @@ pub(super) struct Table {
     payload: Option<usize>,
     /// The other columns of metadata.
     metadata: Vec<usize>,
-    schema: SchemaRef,
+    /// It has no fields until there is a time column.
+    pub schema: SchemaRef,
     /// Grows whenever the table learns anything.
     pub facts: usize,
 }
@@ -92,10 +93,12 @@ impl Table {
             if self.root.columns.iter().any(|column| column.name == declared.name) {
                 return Err(format!("the column {} is declared twice", declared.name));
             }
-            let names = || stored.clone().map(|field| column_name(field));
-            let name = names()
-                .find(|name| *name == declared.name)
-                .or_else(|| names().find(|name| is_same_name(name, &declared.name)));
+            // The stream's spelling of the name stays, unless that is declared too.
+            let is_declared = |name: &str| self.options.columns.iter().any(|column| column.name == name);
+            let name = stored
+                .clone()
+                .map(|field| column_name(field))
+                .find(|name| is_same_name(name, &declared.name) && !is_declared(name));
             let mut column = Column::new(name.unwrap_or(&declared.name), None);
             column.set_type(&declared.data_type, true);
             column.from = declared.from;
@@ -128,6 +131,14 @@ impl Table {
             self.time = Some(EventTime::choose(&mut self.root, &self.options, evidence, self.has_clock)?);
         }
         self.refresh().map(|()| has_doubt)
+    }
+
+    /// Gives a table that has a header and no rows the time column that the names suggest, if any.
+    pub fn settle_without_rows(&mut self) -> Result<(), String> {
+        if self.time.is_none() {
+            self.time = EventTime::choose(&mut self.root, &self.options, &Evidence::default(), false).ok();
+        }
+        self.refresh()
     }
 
     /// Works out what follows from the columns, after they have changed.
@@ -182,7 +193,8 @@ impl Table {
     pub fn end_row(&mut self, record: &[u8]) -> Outcome {
         let Some(time) = &self.time else { return misfit("the table has no time column") };
         if self.root.columns[time.column].len() <= self.rows {
-            let time_ms = time.of_nested(&mut self.root, self.rows).or(self.default_time_ms);
+            let time_ms =
+                time.derive(&mut self.root, self.rows, &mut self.context.calendar).or(self.default_time_ms);
             let column = &mut self.root.columns[time.column];
             let Some(time_ms) = time_ms else { return misfit(time.missing(column)) };
             column.push(self.rows, time_ms)?;

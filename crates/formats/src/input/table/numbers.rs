@@ -11,26 +11,42 @@ pub(super) enum Number {
     Float(f64),
 }
 
+/// The digits of a number before any decimal mark, whether it is negative, and where they end.
+#[inline(always)]
+fn whole_part(text: &[u8], at: usize) -> Option<(u64, bool, usize)> {
+    let (mut start, (mut value, mut length)) = (at, digits(text, at));
+    if length == 0 && text.get(at) == Some(&b'-') {
+        start += 1;
+        (value, length) = digits(text, start);
+    }
+    let is_padded = (length > 1) & (*text.get(start)? == b'0');
+    ((1..=18).contains(&length) & !is_padded).then_some((value, start > at, start + length))
+}
+
+/// Reads an integer like `-12` at `at`, and says where it ends.
+#[inline(always)]
+pub(super) fn plain_integer(text: &[u8], at: usize) -> Option<(i64, usize)> {
+    let (value, is_negative, end) = whole_part(text, at)?;
+    Some((if is_negative { -(value as i64) } else { value as i64 }, end))
+}
+
 /// Reads a number like `-12` or `0.5` at `at`, and says where it ends. It leaves all else to [`spell`].
 #[inline(always)]
 pub(super) fn plain(text: &[u8], at: usize, decimal_mark: Option<u8>) -> Option<(Number, usize)> {
-    let is_negative = *text.get(at)? == b'-';
-    let start = at + usize::from(is_negative);
-    let (whole, point) = digits(text, start, 0);
-    if !(1..=18).contains(&(point - start)) || (point - start > 1 && text[start] == b'0') {
-        return None;
-    }
+    let (whole, is_negative, point) = whole_part(text, at)?;
     if decimal_mark.is_none() || text.get(point).copied() != decimal_mark {
         return Some((Number::Integer(if is_negative { -(whole as i64) } else { whole as i64 }), point));
     }
-    let (mantissa, end) = digits(text, point + 1, whole);
-    let size = if end - start <= 20 && mantissa <= EXACT_MAX as u64 {
+    let (fraction, length) = digits(text, point + 1);
+    let (start, end) = (at + usize::from(is_negative), point + 1 + length);
+    let size = match (end - start <= 20).then(|| whole * POWERS[length] + fraction) {
         // Both are exact, so their quotient is correctly rounded.
-        mantissa as i64 as f64 / POWERS[end - point - 1] as f64
-    } else {
-        lexical_core::parse(&text[start..end]).ok()?
+        Some(mantissa) if mantissa <= EXACT_MAX as u64 => {
+            mantissa as i64 as f64 / POWERS[length] as i64 as f64
+        }
+        _ => lexical_core::parse(&text[start..end]).ok()?,
     };
-    (end > point + 1).then_some((Number::Float(if is_negative { -size } else { size }), end))
+    (length > 0).then_some((Number::Float(if is_negative { -size } else { size }), end))
 }
 
 /// What a number looks like.

@@ -16,8 +16,8 @@ use crate::text::excerpt;
 pub struct TableOptions {
     /// The declared columns. If any of them is read from the data, other fields of the data are left out.
     pub columns: Vec<DeclaredColumn>,
-    /// The name of the time column. `a.b` names a nested field, and `a.t, b.t` the first of these that a row
-    /// has; these are copied to a column `time`.
+    /// The name of the time column. `a.b` names a nested field, `a.t, b.t` the first of these that a row has,
+    /// and `day + clock` a date and a time of day. These are copied to a new first column.
     pub time: Option<String>,
     /// The unit of times that are written as numbers.
     pub time_unit: Option<EpochUnit>,

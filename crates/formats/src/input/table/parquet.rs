@@ -6,8 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StructArray, TimestampMillisecondArray,
-    new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, RecordBatchReader, StringArray,
+    StructArray, TimestampMillisecondArray, new_null_array,
 };
 use arrow::compute::{cast, filter, max, min};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, TimeUnit, TimestampMillisecondType};
@@ -42,12 +42,12 @@ pub(in crate::input) fn read<E: From<ReadError>>(
 ) -> Result<Summary, E> {
     let (name, mut table) = (&source.name.clone(), Table::new(options, false)?);
     let mut batches = open(source)?;
-    let fields = arrow::array::RecordBatchReader::schema(&batches).fields().clone();
+    let fields = batches.schema().fields().clone();
     let names: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
     let evidence = Surveyor::new(None).of_type(&DataType::Struct(fields));
     (options.table.check_present(&names).and_then(|()| table.widen(&evidence, None)))
         .map_err(|cause| usage(name, &cause))?;
-    let mut summary = Summary { hash: source.hash(), ..Summary::default() };
+    let (mut summary, mut decoded_bytes) = (Summary { hash: source.hash(), ..Summary::default() }, 0);
     while let Some(batch) = guarded(name, || batches.next().transpose())? {
         table.begin(0, Envelope::of_clock(&options.timing).as_ref());
         let mut converter = Converter { first_bad: None, is_good: Vec::new() };
@@ -61,7 +61,12 @@ pub(in crate::input) fn read<E: From<ReadError>>(
             columns = guarded(name, || columns.iter().map(|column| filter(column, &is_good)).collect())?;
         }
         table.refresh().map_err(|cause| usage(name, &cause))?;
-        let batch = guarded(name, || RecordBatch::try_new(table.finish().schema(), columns))?;
+        let batch = guarded(name, || RecordBatch::try_new(Arc::clone(&table.schema), columns))?;
+        // A few bytes of Parquet can stand for any number of rows.
+        decoded_bytes += batch.get_array_memory_size() as u64;
+        if let Some(bytes_max) = options.bytes_max.filter(|&bytes_max| decoded_bytes > bytes_max) {
+            return Err(ReadError::too_long(name, bytes_max).into());
+        }
         summary.events += batch.num_rows() as u64;
         if batch.num_rows() > 0 {
             sink(batch)?;
@@ -259,5 +264,5 @@ impl Converter {
 
 /// Bytes as the text that they must be.
 fn cast_strictly(bytes: &ArrayRef) -> Outcome<ArrayRef> {
-    Ok(Arc::new(arrow::array::StringArray::try_from_binary(bytes.as_binary::<i32>().clone())?))
+    Ok(Arc::new(StringArray::try_from_binary(bytes.as_binary::<i32>().clone())?))
 }

@@ -20,8 +20,10 @@ fn word(text: &[u8], at: usize) -> u64 {
     fn padded(rest: &[u8]) -> u64 {
         rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
     }
-    let rest = text.get(at..).unwrap_or_default();
-    rest.first_chunk().map_or_else(|| padded(rest), |bytes| u64::from_le_bytes(*bytes))
+    match text.get(at..at + 8).and_then(<[u8]>::first_chunk) {
+        Some(bytes) => u64::from_le_bytes(*bytes),
+        None => padded(text.get(at..).unwrap_or_default()),
+    }
 }
 
 /// Where the first of three bytes is from `at` on, or else the end. None of them is zero.
@@ -43,25 +45,29 @@ pub(super) fn find(text: &[u8], mut at: usize, wanted: [u8; 3]) -> usize {
     memchr::memchr3(wanted[0], wanted[1], wanted[2], rest).map_or(text.len(), |offset| at + offset)
 }
 
-/// Appends the digits from `at` on to `value`, which wraps past 19 of them, and says where they end.
+/// The value of up to eight digits at `at`, and how many they are.
 #[inline(always)]
-pub(super) fn digits(text: &[u8], mut at: usize, mut value: u64) -> (u64, usize) {
-    loop {
-        let word = word(text, at) ^ (ONES * u64::from(b'0'));
-        let others = (word.wrapping_add(ONES * 0x76) | word) & HIGH_BITS;
-        let count = others.trailing_zeros() as usize / 8;
-        if count == 0 {
-            return (value, at);
-        }
-        let word = word << (64 - 8 * count);
-        let pairs = (word.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
-        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-        value = value.wrapping_mul(POWERS[count]).wrapping_add(fours.wrapping_mul(10_000 << 32 | 1) >> 32);
-        at += count;
-        if count < 8 {
-            return (value, at);
-        }
+fn eight_digits(text: &[u8], at: usize) -> (u64, usize) {
+    let word = word(text, at) ^ (ONES * b'0' as u64);
+    let count = ((word.wrapping_add(ONES * 0x76) | word) & HIGH_BITS).trailing_zeros() / 8;
+    let word = word.unbounded_shl(64 - 8 * count);
+    let pairs = (word.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    (fours.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize)
+}
+
+/// The value of the digits from `at` on, which wraps past 19 of them, and how many they are.
+#[inline(always)]
+pub(super) fn digits(text: &[u8], at: usize) -> (u64, usize) {
+    let (mut value, mut length) = eight_digits(text, at);
+    let mut count = length;
+    while count == 8 {
+        let more;
+        (more, count) = eight_digits(text, at + length);
+        value = value.wrapping_mul(POWERS[count]).wrapping_add(more);
+        length += count;
     }
+    (value, length)
 }
 
 /// Where the line that holds `at` ends, with its LF, CRLF or CR. None if the text ends first.

@@ -12,6 +12,7 @@ use super::numbers::{self, EXACT_MAX, Form, Number};
 use super::record::COLUMNS_MAX;
 use super::times;
 
+/// The marks that may stand before a fraction.
 pub(super) const MARKS: [u8; 2] = [b'.', b','];
 
 /// An object with more names than this is a map from its names, and is kept as JSON.
@@ -52,6 +53,8 @@ pub(super) struct Evidence {
     /// The dates, and those of them that have a time of day.
     dates: u64,
     times: u64,
+    /// The times of day that have no date.
+    times_of_day: u64,
     /// The dates that can have their day first, and those that can have their month first.
     pub orders: [u64; 2],
     pub objects: u64,
@@ -177,6 +180,7 @@ impl Surveyor {
                 .for_each(|(count, moment)| *count += u64::from(moment.is_some()));
             Some(moment)
         });
+        column.times_of_day += u64::from(moment.is_none() && times::Moment::on(0, cell).is_some());
         column.dates += u64::from(moment.is_some());
         column.times += u64::from(moment.is_some_and(|moment| moment.of_day_ms.is_some()));
     }
@@ -232,6 +236,10 @@ impl Evidence {
 
     pub fn has_dates(&self) -> bool {
         2 * self.dates > self.scalars
+    }
+
+    pub fn has_times_of_day(&self) -> bool {
+        2 * self.times_of_day > self.scalars
     }
 
     pub fn has_epochs(&self) -> bool {

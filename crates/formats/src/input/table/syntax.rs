@@ -83,17 +83,19 @@ impl Syntax {
     /// Looks again at a record that was not decoded. None if it is only cut off.
     fn diagnose(&self, cursor: &Cursor<'_>, fault: Box<Fault>) -> Option<BadRecord> {
         let (text, at) = (cursor.text, cursor.at);
-        let next_line = line_end(text, at).or(cursor.is_last.then_some(text.len()));
-        let (end, is_lines) = match self {
-            Self::Csv(dialect) => (csv::cells(cursor.whole_lines(), at, dialect.separator, |_| ()), true),
-            Self::Json { is_lines } => (lexer::record_end(text, at), *is_lines),
-            Self::Raw => (Ok(next_line?), true),
+        let next_line = || line_end(text, at).or(cursor.is_last.then_some(text.len()));
+        let (checked, is_lines) = match self {
+            Self::Csv(dialect) => (csv::check(dialect, cursor.whole_lines(), at), true),
+            Self::Json { is_lines } => (lexer::record_end(text, at).map(|end| (end, Ok(()))), *is_lines),
+            Self::Raw => (Ok((next_line()?, Ok(()))), true),
         };
-        match end {
-            Ok(end) => Some(BadRecord { at, next: Some(end), fault }),
+        match checked {
+            Ok((next, shape)) => {
+                Some(BadRecord { at, next: Some(next), fault: shape.err().unwrap_or(fault) })
+            }
             Err(Malformed { at: None, .. }) if !cursor.is_last => None,
             Err(malformed) if is_lines => {
-                Some(BadRecord { at, next: Some(next_line?), fault: malformed.into() })
+                Some(BadRecord { at, next: Some(next_line()?), fault: malformed.into() })
             }
             Err(malformed) => {
                 let line = malformed.at.and_then(|wrong| after_last_line(&text[at..wrong])).unwrap_or(0);

@@ -12,7 +12,7 @@ use super::options::Zone;
 use super::{DateOrder, EpochUnit};
 use crate::time::RANGE_MS;
 
-pub(super) const DAY_MS: i64 = 86_400_000;
+const DAY_MS: i64 = 86_400_000;
 
 /// The years 2001 to 2100, which only one unit can make of a number.
 const PLAUSIBLE_S: Range<i64> = 978_307_200..4_133_980_800;
@@ -34,25 +34,36 @@ pub(super) fn parse(text: &[u8], order: Option<DateOrder>) -> Option<Moment> {
     }
     rest.one_of(b"Tt ,:")?;
     rest.skip_spaces();
-    let (hour, length) = rest.number()?;
-    let (hour, minute, rest_ms) = match length {
-        1 | 2 => (hour, rest.one_of(b":").and_then(|_| rest.pair())?, rest.seconds_ms()?),
-        6 if hour % 100 <= 60 => (hour / 10_000, hour / 100 % 100, hour % 100 * 1000 + rest.fraction_ms()?),
-        _ => return None,
-    };
-    rest.skip_spaces();
-    let hour = match () {
-        () if rest.takes(b"am") => (hour <= 12).then_some(hour % 12)?,
-        () if rest.takes(b"pm") => (hour <= 12).then_some(hour % 12 + 12)?,
-        () => hour,
-    };
-    let of_day_ms = (hour * 60 + minute) * 60_000 + rest_ms;
-    let offset_ms = rest.offset_ms()?;
-    (minute < 60 && (hour < 24 || of_day_ms == DAY_MS)).then_some(Moment {
-        day,
-        of_day_ms: Some(of_day_ms),
-        offset_ms,
-    })
+    Moment::on(day, rest.0)
+}
+
+impl Moment {
+    /// Reads a time of day, perhaps with a zone, on a day since 1970.
+    pub fn on(day: i64, time_of_day: &[u8]) -> Option<Self> {
+        let mut rest = Rest(time_of_day);
+        let (hour, length) = rest.number()?;
+        let (hour, minute, rest_ms) = match length {
+            1 | 2 => (hour, rest.one_of(b":").and_then(|_| rest.pair())?, rest.seconds_ms()?),
+            6 if hour % 100 <= 60 => {
+                (hour / 10_000, hour / 100 % 100, hour % 100 * 1000 + rest.fraction_ms()?)
+            }
+            _ => return None,
+        };
+        rest.skip_spaces();
+        let hour = match () {
+            () if rest.takes(b"am") => (hour <= 12).then_some(hour % 12)?,
+            () if rest.takes(b"pm") => (hour <= 12).then_some(hour % 12 + 12)?,
+            () => hour,
+        };
+        let of_day_ms = (hour * 60 + minute) * 60_000 + rest_ms;
+        let offset_ms = rest.zone()?;
+        let is_valid = minute < 60 && (hour < 24 || of_day_ms == DAY_MS);
+        is_valid.then_some(Self { day, of_day_ms: Some(of_day_ms), offset_ms })
+    }
+
+    fn local_ms(self) -> i64 {
+        self.day * DAY_MS + self.of_day_ms.unwrap_or(0)
+    }
 }
 
 /// The text that is still to be read.
@@ -142,7 +153,6 @@ impl<'a> Rest<'a> {
     }
 
     /// `:05.250`, or nothing.
-    #[inline]
     fn seconds_ms(&mut self) -> Option<i64> {
         if self.one_of(b":").is_none() {
             return Some(0);
@@ -159,23 +169,26 @@ impl<'a> Rest<'a> {
         Some(digits.iter().zip([100, 10, 1]).map(|(digit, weight)| i64::from(digit - b'0') * weight).sum())
     }
 
-    /// The zone, if any, with which the text ends.
+    /// `Z`, `+02`, `+0200` or `+02:00`.
     #[inline]
-    fn offset_ms(&mut self) -> Option<Option<i64>> {
-        match self.0 {
-            [] => return Some(None),
-            [b'Z' | b'z'] => return Some(Some(0)),
-            _ => self.skip_spaces(),
+    fn offset_ms(&mut self) -> Option<i64> {
+        let sign @ (b'+' | b'-') = self.one_of(b"Zz+-")? else { return Some(0) };
+        let hours = self.pair().filter(|&hours| hours < 24)?;
+        let has_minutes = self.one_of(b":").is_some() || self.0.first().is_some_and(u8::is_ascii_digit);
+        let minutes = if has_minutes { self.pair().filter(|&minutes| minutes < 60)? } else { 0 };
+        Some((hours * 60 + minutes) * if sign == b'-' { -60_000 } else { 60_000 })
+    }
+
+    /// The offset of the zone, if any, with which the text ends.
+    fn zone(&mut self) -> Option<Option<i64>> {
+        self.skip_spaces();
+        let named = (self.takes(b"utc") || self.takes(b"gmt")).then_some(0);
+        if self.0.is_empty() {
+            return Some(named);
         }
-        let mut offset_ms = (self.takes(b"utc") || self.takes(b"gmt")).then_some(0);
-        if let Some(sign) = self.one_of(b"+-") {
-            let hours = self.pair().filter(|&hours| hours < 24)?;
-            let has_minutes = self.one_of(b":").is_some() || self.0.first().is_some_and(u8::is_ascii_digit);
-            let minutes = if has_minutes { self.pair().filter(|&minutes| minutes < 60)? } else { 0 };
-            offset_ms = Some((hours * 60 + minutes) * if sign == b'-' { -60_000 } else { 60_000 });
-        }
+        let offset_ms = self.offset_ms()?;
         // Java adds the zone's name to its offset.
-        matches!(self.0, [] | [b'[', .., b']']).then_some(Some(offset_ms?))
+        matches!(self.0, [] | [b'[', .., b']'] | b" UTC").then_some(Some(offset_ms))
     }
 }
 
@@ -204,29 +217,43 @@ impl Calendar {
         })
     }
 
-    #[inline]
-    pub fn of_text(&mut self, text: &[u8]) -> Option<i64> {
-        if let Some(((latest, minute_ms), (minute, rest))) = self.latest_minute.zip(text.split_first_chunk())
-            && latest == *minute
-            && let mut rest = Rest(rest)
-            && let Some(rest_ms) = rest.seconds_ms()
-            && let Some(offset_ms) = rest.offset_ms()
-        {
-            return self.of_local(minute_ms + rest_ms, offset_ms);
+    /// Reads the time with which `text` starts, and gives its length, if it is in the minute of the latest one.
+    #[inline(always)]
+    pub fn of_same_minute(&mut self, text: &[u8]) -> Option<(i64, usize)> {
+        let ((latest, minute_ms), (minute, rest)) = (self.latest_minute.as_ref()?, text.split_first_chunk()?);
+        let (true, &[b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', ref rest @ ..]) = (latest == minute, rest)
+        else {
+            return None;
+        };
+        let (mut rest, mut local_ms) =
+            (Rest(rest), minute_ms + i64::from((tens - b'0') * 10 + ones - b'0') * 1000);
+        if rest.0.starts_with(b".") {
+            local_ms += rest.fraction_ms()?;
         }
-        self.of_new_text(text)
+        let offset_ms = match rest.0 {
+            [b'Z' | b'+' | b'-', ..] => Some(rest.offset_ms()?),
+            _ => None,
+        };
+        Some((self.of_local(local_ms, offset_ms)?, text.len() - rest.0.len()))
     }
 
-    fn of_new_text(&mut self, text: &[u8]) -> Option<i64> {
-        let local_ms = |moment: Moment| moment.day * DAY_MS + moment.of_day_ms.unwrap_or(0);
+    pub fn of_text(&mut self, text: &[u8]) -> Option<i64> {
+        if let Some((time_ms, _)) = self.of_same_minute(text).filter(|&(_, length)| length == text.len()) {
+            return Some(time_ms);
+        }
+
         let moment = self.moment(text)?;
         if let Some(minute @ [_, _, _, _, b'-', .., b':', _, _]) = text.first_chunk::<16>()
             && let Some(start @ Moment { of_day_ms: Some(..DAY_MS), offset_ms: None, .. }) =
                 parse(minute, None)
         {
-            self.latest_minute = Some((*minute, local_ms(start)));
+            self.latest_minute = Some((*minute, start.local_ms()));
         }
-        self.of_local(local_ms(moment), moment.offset_ms)
+        self.of_moment(moment)
+    }
+
+    pub fn of_moment(&mut self, moment: Moment) -> Option<i64> {
+        self.of_local(moment.local_ms(), moment.offset_ms)
     }
 
     /// The instant of a local time, at the stated offset or else in the table's zone.
@@ -251,7 +278,7 @@ impl Calendar {
         Some(self.latest_offset.1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of_number(&self, number: Number) -> Option<i64> {
         let whole = match number {
             Number::Integer(whole) => whole,

@@ -13,8 +13,8 @@ pub(super) struct Widening<'a> {
     options: &'a TableOptions,
     /// What separates the cells, if they are CSV.
     separator: Option<u8>,
-    /// The decimal mark of the columns that show one, for those that do not.
-    usual_mark: Option<u8>,
+    /// Whether any column shows a point to be its decimal mark, and whether any shows a comma.
+    shown_marks: [bool; 2],
     /// Whether a number is in doubt that more records might settle.
     pub has_doubt: bool,
     /// The dates that can have their day first, and those that can have their month first.
@@ -24,12 +24,7 @@ pub(super) struct Widening<'a> {
 impl<'a> Widening<'a> {
     pub fn new(options: &'a TableOptions, evidence: &Evidence, separator: Option<u8>) -> Self {
         let shows = |mark| evidence.fields.iter().any(|(_, column)| column.decimal_mark() == Some(mark));
-        let usual_mark = match MARKS.map(shows) {
-            [true, false] => Some(b'.'),
-            [false, true] => Some(b','),
-            _ => None,
-        };
-        Self { options, separator, usual_mark, has_doubt: false, orders: [0; 2] }
+        Self { options, separator, shown_marks: MARKS.map(shows), has_doubt: false, orders: [0; 2] }
     }
 
     /// The order of day and month that the dates show, or whether there are dates that need one.
@@ -102,14 +97,18 @@ impl<'a> Widening<'a> {
         }
     }
 
-    fn decimal_mark(&self, evidence: &Evidence) -> Option<u8> {
-        // Where commas separate the cells, numbers have points. With semicolons, they may well not.
-        let customary = match self.separator? {
-            b',' => Some(b'.'),
-            b';' => None,
-            _ => (evidence.doubts(b'.') && !evidence.doubts(b',')).then_some(b'.'),
+    /// The decimal mark that is stated, or else that the column shows, or else that its neighbours do.
+    fn decimal_mark(&self, column: &Evidence) -> Option<u8> {
+        let shown = match (self.separator?, self.shown_marks) {
+            // Where commas separate the cells, `"1,2"` beside `0.5` is a list.
+            (b',', [true, _] | [_, false]) => Some(b'.'),
+            _ if let Some(own) = column.decimal_mark() => Some(own),
+            (b',', _) => (!column.doubts(b'.')).then_some(b','),
+            (_, [true, false]) => Some(b'.'),
+            (_, [false, true]) => Some(b','),
+            (b';', _) => None,
+            _ => (column.doubts(b'.') && !column.doubts(b',')).then_some(b'.'),
         };
-        let stated = self.options.decimal.and_then(|mark| u8::try_from(mark).ok());
-        stated.or_else(|| evidence.decimal_mark()).or(self.usual_mark).or(customary)
+        self.options.decimal.and_then(|mark| u8::try_from(mark).ok()).or(shown)
     }
 }

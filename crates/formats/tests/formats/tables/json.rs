@@ -1,0 +1,85 @@
+//! JSON in its several layouts.
+
+use bifrons_formats::input::InputFormat::Json;
+
+use super::{assert_refused, batches, options, rows};
+
+trials![
+    every_layout_gives_the_same_rows,
+    nested_values_keep_their_shape,
+    values_of_mixed_shapes_are_kept_as_text,
+    escapes_are_undone,
+    broken_json_is_refused_with_its_line,
+    only_json_lines_can_skip_a_syntax_error,
+    input_past_a_limit_is_refused
+];
+
+fn every_layout_gives_the_same_rows() {
+    for file in [
+        "{\"a\":1,\"b\":\"x\"}\n{\"a\":2}\n",
+        "\u{FEFF}{\"a\": 1, \"b\": \"x\"}\r\n\r\n{\"b\": null, \"a\":  2}",
+        "{\"a\":1,\"b\":\"x\"}{\"a\":2}",
+        "[{\"a\":1,\"b\":\"x\"},{\"a\":2}]",
+        "[{\"a\":1,\"b\":\"x\"}]\n[]\n[{\"a\":\"2\"},]\n",
+        "[\n  {\n    \"a\" : 1,\n    \"b\" : \"x\"\n  },\n  {\n    \"\\u0061\" : 2\n  }\n]\n",
+    ] {
+        assert_eq!(rows(file, Json, "static"), [r#"{"a":1,"b":"x"}"#, r#"{"a":2,"b":null}"#], "{file}");
+    }
+}
+
+fn nested_values_keep_their_shape() {
+    let file = r#"{"at":{},"l":[]} {"at":{"x":1},"l":[[{"y":true},null],[]]} {"at":{"x":0.5,"z":["s"]}}"#;
+    let expected = [
+        r#"{"at":{"x":null,"z":null},"l":[]}"#,
+        r#"{"at":{"x":1.0,"z":null},"l":[[{"y":true},null],[]]}"#,
+        r#"{"at":{"x":0.5,"z":["s"]},"l":null}"#,
+    ];
+    assert_eq!(rows(file, Json, "static"), expected);
+}
+
+fn values_of_mixed_shapes_are_kept_as_text() {
+    let expected = [r#"{"v":"1.50"}"#, r#"{"v":"{\"a\": [1]}"}"#, r#"{"v":"true"}"#, r#"{"v":"on"}"#];
+    assert_eq!(rows(r#"{"v":1.50} {"v":{"a": [1]}} {"v":true} {"v":"on"}"#, Json, "static"), expected);
+    assert_eq!(rows(r#"{"v":"17"} {"v":""}"#, Json, "static"), [r#"{"v":"17"}"#, r#"{"v":""}"#]);
+    let deep = format!("{{\"v\":{}1{}}}", "[".repeat(100), "]".repeat(100));
+    assert_eq!(rows(&deep, Json, "static")[0].replace('"', ""), deep.replace('"', ""));
+}
+
+fn escapes_are_undone() {
+    let file = r#"{"v":"\"\\\/\t\u00e5\ud83d\ude00\ud83d\u0021"}"#;
+    assert_eq!(rows(file, Json, "static"), ["{\"v\":\"\\\"\\\\/\\tå😀\u{FFFD}!\"}"]);
+}
+
+fn broken_json_is_refused_with_its_line() {
+    for (line, cause) in [
+        (r#"{"a":1,}"#, "JSON allows no comma"),
+        (r#"{'a':1}"#, "a field's name needs double quotes"),
+        (r#"{"a":tru}"#, "this is not a JSON value"),
+        (r#"{"a":1 "b":2}"#, "a comma or a closing bracket is missing"),
+        (r#"{"b":"c:\dir"}"#, "a string has an unknown escape"),
+        (r#"{"b":"cut"#, "a string is not closed"),
+        (r#"{"a":1,"a":2}"#, "a is given twice"),
+        ("[INFO] started", "a row must be a JSON object"),
+    ] {
+        let file = format!("{{\"a\":1}}\n{line}\n{{\"a\":3}}\n");
+        assert_refused(&file, Json, "static", &format!("line 2: {cause}"));
+        assert_eq!(rows(&file, Json, "static skip"), [r#"{"a":1}"#, r#"{"a":3}"#]);
+    }
+    assert_refused("[{\"a\":1},\n{\"a\":2},", Json, "static", "ends within an array");
+}
+
+fn only_json_lines_can_skip_a_syntax_error() {
+    assert_refused("[\n{\n\"a\": oops,\n\"b\": [\n{\"a\": 5}]}]", Json, "static skip", "line 3: this is not");
+    let (_, summary) =
+        batches(br#"[{"ts":1700000000},{"b":[{"ts":1700000001}]}]"#, Json, &options("skip")).unwrap();
+    assert_eq!((summary.events, summary.skipped), (1, 1));
+}
+
+fn input_past_a_limit_is_refused() {
+    let each_its_own =
+        |names: usize, rows| (0..rows).map(|row| format!("{{\"{}\":1}}\n", row % names)).collect::<String>();
+    assert_refused(each_its_own(5000, 5000).replace("}\n{", ","), Json, "static", "at most 4096 columns");
+    assert_eq!(rows(each_its_own(10_000, 10_000), Json, "static 7:Int64")[7], r#"{"7":1}"#);
+    assert_refused(each_its_own(4000, 10_000), Json, "static", "nearly all cells");
+    assert_refused(format!("{{\"a\":{}", "[".repeat(100_000)), Json, "static", "nested more than 128 deep");
+}
