@@ -29,6 +29,11 @@ impl Message {
             Self::History => 256 << 20,
         }
     }
+
+    /// Whether a compressed body is within that limit.
+    pub fn fits(self, body: &[u8]) -> bool {
+        !remote::exceeds(body, self.bytes_max())
+    }
 }
 
 /// What became of the samples in a message.

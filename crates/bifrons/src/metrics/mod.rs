@@ -3,6 +3,7 @@
 //! [`Store::load`] reads OpenMetrics, and [`Store::prepare_in`] gives the rows of a PromQL query. Every function
 //! here that reads sees all streams of metrics as one.
 
+mod answer;
 mod intake;
 mod rows;
 
@@ -12,8 +13,10 @@ use std::ops::RangeInclusive;
 use bifrons_metrics::Selection;
 pub use bifrons_metrics::remote::{LeftOut, read_request};
 pub use bifrons_metrics::{Label, Labels, Matcher, Metadata, NAME, Operator};
+pub use bifrons_promql::{Answer, Series, Timing, Value, duration};
 use itertools::Itertools;
 
+pub use self::answer::{Basis, Question, selector};
 pub use self::intake::{Intake, Message, Taken};
 pub(crate) use self::rows::{copy, load, newest};
 use crate::error::Result;
