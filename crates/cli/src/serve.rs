@@ -64,6 +64,18 @@ pub struct Serve {
     /// Let clients replay the files in this folder
     #[arg(long, value_name = "DIR")]
     replay_dir: Option<PathBuf>,
+    /// Copy the history of this Prometheus, and pass on to it the queries that need more
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "BIFRONS_UPSTREAM",
+        hide_env_values = true,
+        help_heading = "Prometheus"
+    )]
+    upstream: Option<String>,
+    /// Store once the series of a high-availability pair, which differ in this label
+    #[arg(long, value_name = "NAME", help_heading = "Prometheus")]
+    replica_label: Option<String>,
     #[command(flatten)]
     goals: GoalFlags,
     #[command(flatten)]
@@ -108,6 +120,8 @@ impl Serve {
         }
         (config.default_broker, config.goals) = (self.mqtt, self.goals.goals());
         config.pipelines.extend(self.pipelines);
+        config.prometheus.upstream = self.upstream.or(config.prometheus.upstream.take());
+        config.prometheus.replica_label = self.replica_label.or(config.prometheus.replica_label.take());
         let settings = &mut config.server;
         if let Some(token) = self.credentials.token()? {
             settings.token = Some(token.parse().map_err(|error| miette!("{error}"))?);

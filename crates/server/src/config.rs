@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bifrons::Goals;
 use bifrons::pipeline::Pipeline;
+use bifrons::planning::{PlanningOptions, read_costs};
 use bifrons_connect::{MqttBroker, Options};
 use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::definition::QueryRequest;
 use crate::error::StartError;
+use crate::prometheus::PrometheusSettings;
 use crate::streams::SettingsRequest;
 use crate::values::{Milliseconds, Origin, Size, StartAt, Token};
 
@@ -23,6 +26,8 @@ pub struct Config {
     pub pipelines: Vec<PathBuf>,
     /// `[server]`.
     pub server: Settings,
+        /// `[planner]`.
+    pub planner: Planner,
     /// `[streams.NAME]`: settings that replace the stored ones at each start.
     pub streams: BTreeMap<String, SettingsRequest>,
     /// `[queries.ID]`: queries that run whenever the server does.
@@ -33,6 +38,8 @@ pub struct Config {
     pub sources: BTreeMap<String, Options>,
     /// `[sinks.NAME]`: where results go.
     pub sinks: BTreeMap<String, Options>,
+    /// `[prometheus]`.
+    pub prometheus: PrometheusSettings,
     /// The URL of the broker for plain stream IRIs.
     #[serde(skip)]
     pub default_broker: Option<String>,
@@ -85,6 +92,36 @@ impl Default for Settings {
     }
 }
 
+/// What the planner takes work to cost, and how much room it has.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Planner {
+    /// A file that `bifrons plan --calibrate` has written.
+    pub calibration: Option<PathBuf>,
+    /// The memory for panes and finished steps.
+    pub memory: Option<Size>,
+    /// The disk space for summaries.
+    pub disk: Option<Size>,
+    /// How long after its last run a query is forgotten.
+    pub forget_after: Option<Milliseconds>,
+}
+
+impl Planner {
+    pub(crate) fn options(&self) -> Result<PlanningOptions, StartError> {
+        let (usual, bytes) = (PlanningOptions::default(), |size: Size| size.0 as u64);
+        let read = |path: &PathBuf| {
+            read_costs(&read_text(path)?).map_err(|error| StartError::Config(format!("{}: {error}", path.display())))
+        };
+        Ok(PlanningOptions {
+            costs: self.calibration.as_ref().map_or(Ok(usual.costs), read)?,
+            memory_budget_bytes: self.memory.map_or(usual.memory_budget_bytes, bytes),
+            disk_budget_bytes: self.disk.map_or(usual.disk_budget_bytes, bytes),
+            forget_after: self.forget_after.as_ref().map_or(usual.forget_after, |ms| Duration::from_millis(ms.0)),
+        })
+    }
+}
+
 /// A query in the configuration. It has either `file` or a text.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -112,7 +149,7 @@ impl Config {
         })?;
         config.folder = path.parent().unwrap_or(path).to_owned();
         let Settings { data, token_file, replay_dir, .. } = &mut config.server;
-        let files = config.queries.values_mut().flat_map(|query| &mut query.file);
+        let files = config.queries.values_mut().flat_map(|query| &mut query.file).chain(&mut config.planner.calibration);
         for path in files.chain(&mut config.pipelines).chain([data]).chain(token_file).chain(replay_dir) {
             *path = config.folder.join(&path);
         }

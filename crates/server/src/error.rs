@@ -84,6 +84,10 @@ impl Refusal {
         Self { status: StatusCode::BAD_REQUEST, message, ..self }
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
     pub fn body(self) -> Value {
         self.log();
         std::iter::once(("error", self.message.into())).chain(self.facts).collect()

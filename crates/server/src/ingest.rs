@@ -188,7 +188,7 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
 
 /// Whether the input is read in bounded memory, and not as one document.
 fn is_line_by_line(format: InputFormat, options: &ReadOptions) -> bool {
-    matches!(format, InputFormat::EventLines | InputFormat::Csv | InputFormat::Json)
+    (matches!(format, InputFormat::EventLines | InputFormat::Csv | InputFormat::Json) || format.is_metrics())
         && !matches!(options.timing, Timing::Predicate(_))
 }
 

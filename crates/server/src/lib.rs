@@ -39,6 +39,7 @@ mod listen;
 mod metrics;
 mod negotiate;
 mod plans;
+mod prometheus;
 mod queries;
 mod replay;
 mod results;
@@ -68,6 +69,8 @@ pub use crate::evaluate::ERROR_BOUND;
 use crate::guard::Guard;
 use crate::limits::Limits;
 pub use crate::plans::PlanFormat;
+use crate::prometheus::Prometheus;
+pub use crate::prometheus::PrometheusSettings;
 pub use crate::streams::SettingsRequest;
 pub use crate::values::{Milliseconds, Origin, Size, StartAt, Token};
 
@@ -76,6 +79,7 @@ struct App {
     live: Live,
     connectors: Connectors,
     replayer: Replayer,
+    prometheus: Prometheus,
     limits: Limits,
     replies: metrics::Replies,
     /// Ends what would otherwise go on for ever.
@@ -103,8 +107,10 @@ impl Server {
         let guard = Guard::new(settings, wanted.ip())?;
         let (listener, address) = listen::bind(wanted).await?;
         let limits = Limits::new(settings.memory_limit);
-        let store = Store::open(&settings.data)?.with_memory_limit(limits.memory_bytes);
+        let planning = config.planner.options()?;
+let store = Store::open(&settings.data)?.with_memory_limit(limits.memory_bytes).with_planning(planning);
         let live = Live::start(store, Clock::system())?;
+        let prometheus = Prometheus::new(&live, &config.prometheus)?;
         bifrons::follow::remove_abandoned(&live).await?;
         declared::configure_streams(&live, &config).await?;
         for pipeline in &pipelines {
@@ -114,7 +120,8 @@ impl Server {
         declared::start_queries(&live, &connectors, &config).await?;
         let replayer = Replayer::new(connectors.clone(), settings.replay_dir.clone());
         let (replies, closing, clients) = Default::default();
-        let app = Arc::new(App { live, connectors, replayer, limits, replies, closing, clients });
+        let app = Arc::new(App { live, connectors, replayer, prometheus, limits, replies, closing, clients });
+        Prometheus::start(&app);
         Ok(Self { app, guard, listener, address })
     }
 

@@ -73,6 +73,9 @@ pub async fn show(State(app): Shared) -> impl IntoResponse {
     let (mut page, connectors) = (Page::default(), app.connectors.status());
     page.totals(&app);
     page.process();
+    for (name, help, value) in app.prometheus.figures() {
+        page.family(&format!("bifrons_prometheus_{name}"), help, [(String::new(), value)]);
+    }
     let replies = (1..).zip(&app.replies.0).map(|(class, count)| {
         (labels(&[("code", &format!("{class}xx"))]), count.load(Ordering::Relaxed) as f64)
     });

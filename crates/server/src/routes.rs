@@ -17,7 +17,7 @@ use crate::{plans, replay, results, sparql, status, streams, upload};
 const OPENAPI: &str = include_str!("openapi.json");
 
 fn routes() -> Vec<(&'static str, MethodRouter<Arc<App>>)> {
-    vec![
+    [
         ("/", get(console::page)),
         ("/console/{name}", get(console::file)),
         ("/api/queries", get(queries::list).post(queries::register)),
@@ -47,6 +47,9 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<App>>)> {
         ("/metrics", get(metrics::show)),
         ("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], OPENAPI))),
     ]
+    .into_iter()
+    .chain(crate::prometheus::routes())
+    .collect()
 }
 
 /// A request meets the last layer first.
