@@ -1,4 +1,4 @@
-//! Measures live operation through the library. Every run checks its results against a backtest.
+//! Measures live operation through the library. Every run checks its results.
 //!
 //! `cargo run --release --example measure_live -- WHAT [N]`, with the store in a new folder under `TMPDIR`:
 //!
@@ -8,7 +8,11 @@
 //!   `TMPDIR=/dev/shm` a sync takes no time.
 //! - `restart`: from opening N events (50 M) that were never closed, to the next result.
 //! - `memory`: the resident size over N seconds (1,200) of 1 M events/s, on Linux.
+//! - `filter`, `lag`: N events (10 M, 2 M) through SQL that gives a row for each, to a reader.
+//! - `small`: the same filter, with N events (200,000) in an append each.
+//! - `arrival`, `early`: from each of N events (3,000) to its row, through a filter or `EMIT WHEN`.
 
+mod sql;
 mod workload;
 
 use std::path::Path;
@@ -47,7 +51,14 @@ async fn main() -> Result<()> {
         "queries" => queries(&live, size(1_000)?).await?,
         "latency" => latency(&live, size(10_000)?).await?,
         "memory" => memory(&live, size(1_200)?).await?,
-        _ => bail!("name one of throughput, queries, latency, restart and memory"),
+        "filter" => sql::throughput(&live, sql::FILTER, size(10_000_000)?, BATCH_ROWS).await?,
+        "lag" => sql::throughput(&live, sql::LAG, size(2_000_000)?, BATCH_ROWS).await?,
+        "small" => sql::throughput(&live, sql::FILTER, size(200_000)?, 1).await?,
+        "arrival" => sql::latency(&live, sql::FILTER, size(3_000)?).await?,
+        "early" => sql::latency(&live, sql::EARLY, size(3_000)?).await?,
+        _ => bail!(
+            "name one of throughput, queries, latency, restart, memory, filter, lag, small, arrival and early"
+        ),
     }
     Ok(live.shutdown().await?)
 }

@@ -3,7 +3,7 @@
 //! A name is a view of the same text, else a stream, else a registered query. It matches in any letter case,
 //! unless that is ambiguous.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use bifrons_diagnostic::{QueryError, nearest};
@@ -95,7 +95,11 @@ impl Sql {
         others.retain(|id| !views.contains_key(id));
         // A query may have the name of the stream that it waits for.
         views.retain(|_, view| view != text);
-        let names = listed(streams).into_iter().map(|stream| stream.name().to_owned()).collect();
+        // Starting a query creates an empty stream in the letter case of its text, which is no reason to miss the real one.
+        let all = listed(streams).into_iter().map(|stream| stream.name().to_owned());
+        let (mut names, empty): (Vec<_>, Vec<_>) = all.partition(|name| has_columns(streams, name));
+        let taken: HashSet<_> = names.iter().map(|name| name.to_lowercase()).collect();
+        names.extend(empty.into_iter().filter(|name| !taken.contains(&name.to_lowercase())));
         Binder { streams: names, views, others, unknown }.bind(text)
     }
 

@@ -25,7 +25,12 @@ use crate::streams::{check_name, create};
 const ID_BYTES_MAX: usize = 1024;
 
 impl Shared {
-    pub(super) async fn register(self: Arc<Self>, id: String, definition: Definition, replaces: bool) -> Result<QueryStatus> {
+    pub(super) async fn register(
+        self: Arc<Self>,
+        id: String,
+        definition: Definition,
+        replaces: bool,
+    ) -> Result<QueryStatus> {
         if id.is_empty() || id.len() > ID_BYTES_MAX || id.contains(char::is_control) {
             let rule = format!("the id of a query has 1 to {ID_BYTES_MAX} bytes and no control character");
             return Err(Error::Invalid(rule));
@@ -144,6 +149,28 @@ impl Shared {
         let state =
             if has_fixed && !registration.is_once { QueryState::Warming } else { QueryState::Running };
         Ok((registration, progress, state))
+    }
+
+    /// Binds the names of a query anew if it waits for a stream that has come in another letter case. Returns whether
+    /// it did.
+    pub(super) async fn rebind(self: &Arc<Self>, query: &Registered) -> Result<bool> {
+        let _one_change = self.names.lock(&query.id).await;
+        let (shared, mut registration) = (Arc::clone(self), query.registration.lock().clone());
+        let rebound = self.errands.run(false, move || {
+            let streams = shared.store.streams_over(shared.log().snapshot_unsynced());
+            let Definition { language, text, options, .. } = &registration.definition;
+            let front = Front::bind(*language, text, options, &streams, Unknown::Create).ok();
+            let waits = registration.query(&shared.store)?.front.lacks_columns(&streams);
+            Ok(front.filter(|front| waits && !front.lacks_columns(&streams)).map(|front| {
+                registration.names = front.names();
+                registration
+            }))
+        });
+        let Some(registration) = rebound.await? else { return Ok(false) };
+        self.commit(Commit::new().put(records::key(QUERY, &query.id), records::encode(&registration)))
+            .await?;
+        *query.registration.lock() = registration;
+        Ok(true)
     }
 
     pub(super) async fn stop_query(self: Arc<Self>, id: String) -> Result<()> {

@@ -115,6 +115,11 @@ impl Task {
             let was_retry = retrying.take().is_some();
             match outcome {
                 Ok(outcome) if outcome.is_complete => return self.show(QueryState::Completed, None, None),
+                Ok(Outcome { silence: Some(Silence::Columns(_)), .. })
+                    if self.shared.rebind(&self.query).await.unwrap_or(false) =>
+                {
+                    worker = None
+                }
                 Ok(Outcome { silence, lag_ms, is_settled, wake_at_ms, resume_at, .. }) => {
                     self.show(QueryState::Running, silence, Some(lag_ms));
                     if is_settled {
