@@ -7,6 +7,7 @@ mod inputs;
 mod job;
 mod load;
 mod pipe;
+mod plan;
 mod progress;
 mod query;
 mod remote;
@@ -41,6 +42,9 @@ enum Command {
     Run(run::Run),
     /// Show a query's windows, instants and plan, and what is precomputed
     Explain(run::Run),
+        /// Plan a declared workload without data, or fit the planner's costs to this machine
+    #[command(after_help = plan::EXAMPLES)]
+    Plan(plan::Plan),
     /// Append files to a stream of a store, or keep static tables and graphs there
     #[command(after_help = load::EXAMPLES)]
     Load(load::Load),
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Run(run) => run.run(),
         Command::Explain(run) => run.explain(),
+        Command::Plan(plan) => plan.plan(),
         Command::Load(load) => load.load(),
         Command::Serve(serve) => serve.serve(),
         Command::Replay(replay) => replay.replay(),

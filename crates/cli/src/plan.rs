@@ -7,7 +7,7 @@ use bifrons::output::WriteError;
 use bifrons::planning::{Costs, calibrate, plan_declared, read_costs};
 use bifrons_server::PlanFormat;
 use clap::Args;
-use miette::{ Result, miette};
+use miette::{Result, miette};
 
 use crate::destination;
 
@@ -43,9 +43,13 @@ pub struct Plan {
 impl Plan {
     pub fn plan(self) -> Result<()> {
         let output = self.output.as_deref().filter(|path| *path != Path::new("-"));
-        output.map_or(Ok(()), |output| destination::check(output, self.workload.iter().chain(&self.calibration).cloned()))?;
+        output.map_or(Ok(()), |output| {
+            destination::check(output, self.workload.iter().chain(&self.calibration).cloned())
+        })?;
         let write = |text: String| {
-            destination::write(output, |destination| Ok(destination.write_all(text.as_bytes()).map_err(WriteError::Io)?))
+            destination::write(output, |destination| {
+                Ok(destination.write_all(text.as_bytes()).map_err(WriteError::Io)?)
+            })
         };
         let Some(workload) = &self.workload else { return write(calibrate(self.events as usize)?) };
         let report = plan_declared(&read(workload)?, &costs(self.calibration.as_deref())?)?;
@@ -62,6 +66,7 @@ fn costs(path: Option<&Path>) -> Result<Costs> {
 }
 
 fn read(path: &Path) -> Result<String> {
-    let text = if path == Path::new("-") { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
+    let text =
+        if path == Path::new("-") { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
     text.map_err(|error| miette!("cannot read {}: {error}", path.display()))
 }

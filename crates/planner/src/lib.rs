@@ -11,6 +11,8 @@
 
 mod alternatives;
 mod costs;
+#[cfg(test)]
+mod exhaustive;
 mod goals;
 mod layout;
 mod render;

@@ -11,7 +11,7 @@ use crate::costs::{Bill, Costs};
 use crate::tree::{Outcome, TIE, Tree};
 use crate::units::{Kept, Phase, Unit, Units, grouped};
 use crate::work::{Pace, Steps};
-use crate::workload::Workload;
+use crate::workload::{Deployment, Workload};
 
 /// A component is searched greedily if it has more sets of units at ingestion time, or more sets in all.
 const INGESTION_SETS_MAX: usize = 16;
@@ -51,24 +51,21 @@ pub fn plan<'a>(workload: &'a Workload, costs: &'a Costs) -> Solution<'a> {
     let mut prices = costs.clone();
     for _ in 0..PRESSURE_ROUNDS_MAX {
         (solution.outcomes, solution.is_optimal) = Search::new(&solution, &prices).run();
-        let bill = solution.bill();
-        let over = [
-            bill.memory_bytes > deployment.memory_budget_bytes,
-            bill.disk_bytes > deployment.disk_budget_bytes,
-        ];
+        let over = solution.overdrafts(deployment);
         if over == [false; 2] {
             break;
         }
         solution.is_squeezed = true;
-        for (price, _) in [&mut prices.memory_gb_ms_per_s, &mut prices.disk_gb_ms_per_s]
-            .into_iter()
-            .zip(over)
-            .filter(|price| price.1)
+        for (price, is_over) in
+            [&mut prices.memory_gb_ms_per_s, &mut prices.disk_gb_ms_per_s].into_iter().zip(over)
         {
-            *price = PRESSURE * price.max(0.01);
+            *price = if is_over { PRESSURE * price.max(0.01) } else { *price };
         }
     }
-    solution.is_optimal &= !solution.is_squeezed;
+    if solution.is_squeezed {
+        solution.is_optimal = false;
+        solution.use_up(deployment);
+    }
     solution
 }
 
@@ -112,6 +109,32 @@ impl Solution<'_> {
         outcome: &'s Outcome,
     ) -> impl Iterator<Item = &'s Alternative> {
         outcome.picks.iter().map(move |&(index, pick)| &self.trees[query].alternatives[index][pick])
+    }
+
+    /// Whether the plan needs more memory, and more disk space, than it may have.
+    fn overdrafts(&self, deployment: &Deployment) -> [bool; 2] {
+        let bill = self.bill();
+        [bill.memory_bytes > deployment.memory_budget_bytes, bill.disk_bytes > deployment.disk_budget_bytes]
+    }
+
+    /// Gives what is left of the budgets to one query after another, since a price turns all alike away at once.
+    fn use_up(&mut self, deployment: &Deployment) {
+        let mut is_paid = vec![false; self.units.len()];
+        for query in 0..self.outcomes.len() {
+            let Some(unhindered) = best(self, self.costs, query, |unit| is_paid[unit], None) else {
+                continue;
+            };
+            if unhindered.picks != self.outcomes[query].picks {
+                let cost = self.bill().cost(self.costs);
+                let squeezed = std::mem::replace(&mut self.outcomes[query], unhindered);
+                if self.overdrafts(deployment) != [false; 2] || self.bill().cost(self.costs) > cost {
+                    self.outcomes[query] = squeezed;
+                }
+            }
+            for unit in self.picked(query, &self.outcomes[query]).filter_map(|picked| picked.choice.unit) {
+                is_paid[unit] = true;
+            }
+        }
     }
 
     /// What the whole plan takes.

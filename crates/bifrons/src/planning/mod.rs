@@ -6,6 +6,9 @@
 //!
 //! Nothing here is state in the log's sense. All of it may be lost or out of date, and no answer changes.
 
+mod answers;
+mod calibration;
+mod declared;
 mod demand;
 mod facts;
 mod finished;
@@ -27,6 +30,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::calibration::calibrate;
+pub use self::declared::{plan_declared, read_costs};
 use self::finished::Finished;
 pub(crate) use self::finished::{Stage, Timeline};
 pub(crate) use self::run::{Admitted, Membership, Request};

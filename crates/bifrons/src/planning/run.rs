@@ -209,10 +209,21 @@ impl Planning {
         if !report.queries.is_empty() {
             return Ok(report);
         }
-        let mut report = self.report_alone(run.query(&run.observe()));
+        let mut report =
+            bifrons_planner::plan(&self.workload_of(request, instants)?, &self.options.costs).report([0]);
         report.queries[0].measured_ms =
             self.workload.lock().demands.get(&run.key).and_then(|demand| demand.measured_ms);
         Ok(report)
+    }
+
+    /// A run as a workload by itself. This needs a deep stack.
+    pub fn workload_of(
+        &self,
+        request: &Request<'_>,
+        instants: &Instants,
+    ) -> Result<bifrons_planner::Workload> {
+        let run = Described::new(request, instants)?;
+        Ok(self.describe(vec![run.query(&run.observe())], false))
     }
 
     /// Adds the live query `name` to the workload, for as long as the membership lasts, and gives its plan. This

@@ -48,7 +48,7 @@ impl Workload {
 
 impl Planning {
     /// The planner's workload of some queries, with the summaries that are there.
-    fn describe(&self, queries: Vec<Query>, is_whole: bool) -> bifrons_planner::Workload {
+    pub(super) fn describe(&self, queries: Vec<Query>, is_whole: bool) -> bifrons_planner::Workload {
         let deployment = Deployment {
             ingestion_time: self.shelf().is_some() && is_whole,
             query_time_retention: self.shelf().is_some(),
@@ -186,11 +186,6 @@ impl Planning {
             .zip(measured)
             .for_each(|(query, measured_ms)| query.measured_ms = measured_ms);
         report
-    }
-
-    /// The plan of a query by itself.
-    pub(super) fn report_alone(&self, query: Query) -> Report {
-        bifrons_planner::plan(&self.describe(vec![query], false), &self.options.costs).report([0])
     }
 
     /// The plan of all that has been learnt.
