@@ -26,7 +26,7 @@ pub struct Config {
     pub pipelines: Vec<PathBuf>,
     /// `[server]`.
     pub server: Settings,
-        /// `[planner]`.
+    /// `[planner]`.
     pub planner: Planner,
     /// `[streams.NAME]`: settings that replace the stored ones at each start.
     pub streams: BTreeMap<String, SettingsRequest>,
@@ -111,13 +111,17 @@ impl Planner {
     pub(crate) fn options(&self) -> Result<PlanningOptions, StartError> {
         let (usual, bytes) = (PlanningOptions::default(), |size: Size| size.0 as u64);
         let read = |path: &PathBuf| {
-            read_costs(&read_text(path)?).map_err(|error| StartError::Config(format!("{}: {error}", path.display())))
+            read_costs(&read_text(path)?)
+                .map_err(|error| StartError::Config(format!("{}: {error}", path.display())))
         };
         Ok(PlanningOptions {
             costs: self.calibration.as_ref().map_or(Ok(usual.costs), read)?,
             memory_budget_bytes: self.memory.map_or(usual.memory_budget_bytes, bytes),
             disk_budget_bytes: self.disk.map_or(usual.disk_budget_bytes, bytes),
-            forget_after: self.forget_after.as_ref().map_or(usual.forget_after, |ms| Duration::from_millis(ms.0)),
+            forget_after: self
+                .forget_after
+                .as_ref()
+                .map_or(usual.forget_after, |ms| Duration::from_millis(ms.0)),
         })
     }
 }
@@ -149,7 +153,11 @@ impl Config {
         })?;
         config.folder = path.parent().unwrap_or(path).to_owned();
         let Settings { data, token_file, replay_dir, .. } = &mut config.server;
-        let files = config.queries.values_mut().flat_map(|query| &mut query.file).chain(&mut config.planner.calibration);
+        let files = config
+            .queries
+            .values_mut()
+            .flat_map(|query| &mut query.file)
+            .chain(&mut config.planner.calibration);
         for path in files.chain(&mut config.pipelines).chain([data]).chain(token_file).chain(replay_dir) {
             *path = config.folder.join(&path);
         }

@@ -62,7 +62,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use crate::config::{Config, DeclaredQuery, Settings};
+pub use crate::config::{Config, DeclaredQuery, Planner, Settings};
 pub use crate::definition::QueryRequest;
 pub use crate::error::StartError;
 pub use crate::evaluate::ERROR_BOUND;
@@ -108,7 +108,8 @@ impl Server {
         let (listener, address) = listen::bind(wanted).await?;
         let limits = Limits::new(settings.memory_limit);
         let planning = config.planner.options()?;
-let store = Store::open(&settings.data)?.with_memory_limit(limits.memory_bytes).with_planning(planning);
+        let store =
+            Store::open(&settings.data)?.with_memory_limit(limits.memory_bytes).with_planning(planning);
         let live = Live::start(store, Clock::system())?;
         let prometheus = Prometheus::new(&live, &config.prometheus)?;
         bifrons::follow::remove_abandoned(&live).await?;
