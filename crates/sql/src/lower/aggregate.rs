@@ -91,8 +91,7 @@ impl Lowered {
             .zip(results)
             .map(|(call, name)| Result::<_>::Ok(self.translate(call)?.alias(name)))
             .try_collect()?;
-        let plain =
-            |name: &String| super::generic::plain(&self.field(name)?).alias_if_changed(name.clone());
+        let plain = |name: &String| super::generic::plain(&self.field(name)?).alias_if_changed(name.clone());
         let mut groups = keys.iter().map(plain).collect::<Result<Vec<_>>>()?;
         groups.extend(self.clock.iter().flat_map(|_| [SINCE, UNTIL].map(column)));
         Relation::through(vec![self.relation.clone()], |mut inputs| {

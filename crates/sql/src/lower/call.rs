@@ -37,9 +37,11 @@ impl Native {
                 Some(integer).filter(|_| ["min", "max"].contains(&name))
             }
             DataType::Utf8 => text,
+            // A column that has had no value yet has no type.
+            DataType::Null => Some(float),
             own => is_integer(argument).then_some(integer).or(own.is_floating().then_some(float)),
         };
-        let is_float = data_type == DataType::Float64;
+        let is_float = matches!(data_type, DataType::Float64 | DataType::Null);
         let function = match (name, rest) {
             ("count", []) if call.distinct => {
                 Some(Function::CountDistinct).filter(|_| !data_type.is_nested())?

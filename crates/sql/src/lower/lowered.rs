@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use bifrons_engine::{Grid, Order, Relation, Result, column};
 use bifrons_formats::time;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchemaRef, internal_datafusion_err, not_impl_err};
+use datafusion::common::{Column, DFSchemaRef, ScalarValue, internal_datafusion_err, not_impl_err};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
 
 use super::Lowering;
@@ -179,7 +179,9 @@ impl Lowered {
         if self.field(&name)?.data_type() == data_type {
             return Ok(name);
         }
-        Ok(self.add(vec![(name.clone(), cast(column(&name), data_type.clone()))])?.remove(0))
+        let value =
+            if data_type.is_null() { lit(ScalarValue::Null) } else { cast(column(&name), data_type.clone()) };
+        Ok(self.add(vec![(name, value)])?.remove(0))
     }
 
     /// Gives the values from `first` on the types of `schema`.

@@ -7,7 +7,8 @@ use datafusion::common::{internal_datafusion_err, not_impl_err};
 use datafusion::functions::core::expr_fn::{greatest, least};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
-    self as logical, Expr, FetchType, Filter, LogicalPlan, SkipType, Sort, SortExpr, Union, lit,
+    self as logical, Expr, FetchType, Filter, LogicalPlan, Projection, SkipType, Sort, SortExpr, Union,
+    Window, lit,
 };
 use itertools::Itertools;
 
@@ -20,12 +21,21 @@ use super::time::{Tie, Time, instants_of};
 impl Lowering {
     pub(super) fn filter(self: &Rc<Self>, filter: &Filter) -> Result<Lowered> {
         let conditions = split_conjunction(&filter.predicate);
+        let numbered =
+            |window: &Window| self.plan(&window.input)?.over(window, first_rows(window, &conditions));
         let input = match &*filter.input {
-            LogicalPlan::Window(window) => {
-                self.plan(&window.input)?.over(window, first_rows(window, &conditions))?
+            LogicalPlan::Window(window) => numbered(window)?,
+            // The optimiser drops the columns that only the window function needs.
+            LogicalPlan::Projection(Projection { input, expr, .. })
+                if let LogicalPlan::Window(window) = &**input
+                    && expr.iter().all(|value| value.try_as_col().is_some()) =>
+            {
+                numbered(window)?
             }
             other => self.plan(other)?,
         };
+        let wanted = filter.input.schema().columns().into_iter().map(Expr::Column).collect_vec();
+        let input = Lowered { schema: filter.input.schema().clone(), ..input.project(&wanted)? };
         input.filter(conditions.into_iter().cloned().collect())
     }
 

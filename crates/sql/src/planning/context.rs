@@ -26,6 +26,7 @@ pub(crate) static LIBRARY: LazyLock<SessionState> = LazyLock::new(|| {
     // Letter case is settled on the tokens.
     options.sql_parser.enable_ident_normalization = false;
     options.sql_parser.map_string_types_to_utf8view = false;
+    options.sql_parser.default_null_ordering = "nulls_last".into();
     options.sql_parser.collect_spans = true;
     options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
     options.execution.time_zone = Some("UTC".into());

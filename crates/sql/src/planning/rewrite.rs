@@ -66,7 +66,9 @@ fn function(value: &Expr) -> Result<Option<String>> {
     let name = call.name.to_string().to_lowercase();
     let filter = call.filter.iter().map(|filter| format!(" AND ({filter})")).join("");
     let best = |value, by, order| {
-        format!("first_value({value} ORDER BY {by} {order}) FILTER (WHERE ({by}) IS NOT NULL{filter})")
+        format!(
+            "first_value({value} ORDER BY {by} {order}) FILTER (WHERE ({value}) IS NOT NULL AND ({by}) IS NOT NULL{filter})"
+        )
     };
     Ok(Some(match (name.as_str(), &inside(value, &name).unwrap_or_default()[..]) {
         _ if call.over.is_some() => return Ok(None),

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod control;
+mod duckdb;
 mod history;
 mod pipelines;
 pub mod processes;
@@ -26,6 +27,7 @@ use trials;
 pub fn all(scripts: &[Case]) -> Vec<Trial> {
     let modules = [
         control::trials,
+        duckdb::trials,
         history::trials,
         processes::trials,
         reading::trials,
