@@ -47,9 +47,12 @@ impl TableBuilder {
     /// Takes on the schema that the stream has by now. It does nothing while the builder has rows, or if its
     /// options do not allow that schema.
     pub fn adopt(&mut self, schema: &SchemaRef) {
-        if self.is_empty() && self.schema().as_ref() != Some(schema) {
+        let is_known =
+            [&self.schema(), &self.options.table.schema].iter().any(|known| known.as_ref() == Some(schema));
+        if self.is_empty() && !is_known {
             self.options.table.schema = Some(schema.clone());
-            if let Ok(table) = Table::new(&self.options, true) {
+            if let Ok(mut table) = Table::new(&self.options, true) {
+                table.context.calendar.order = self.table.context.calendar.order;
                 (self.template, self.table) = (table.clone(), table);
             }
         }
@@ -103,7 +106,7 @@ impl TableBuilder {
     }
 
     /// Adds whole lines, each as a message of its own, and counts their rows. A line that is refused is given to
-    /// `reject`. CSV has its header, if any, only at the start of the first text.
+    /// `reject`. A header of CSV holds for all lines after it, in later calls too.
     pub fn add_lines(
         &mut self,
         text: &[u8],
@@ -118,7 +121,9 @@ impl TableBuilder {
             cursor.at = next.or_else(|| line_end(text, start)).unwrap_or(text.len());
             let line = text[start..cursor.at].trim_ascii_end();
             let outcome = match self.csv.as_ref().filter(|_| format == InputFormat::Csv) {
-                Some(csv @ Syntax::Csv(Dialect { header: Some(_), .. })) => {
+                Some(csv @ Syntax::Csv(dialect @ Dialect { header: Some(_), .. }))
+                    if !dialect.is_header(line) =>
+                {
                     self.widen_and_add(csv.clone(), Cursor::new(line, 0, true), envelope)
                 }
                 _ => self.add(line, format, envelope),

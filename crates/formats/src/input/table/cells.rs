@@ -196,7 +196,7 @@ impl Column {
             Kind::Time if form(b'.').or(form(b',')).is_some() && context.calendar.unit.is_none() => {
                 return misfit(format!(
                     "{path} is {shown}, which no unit makes a time between 2001 and 2100: set the time unit to \
-                     s, ms, us or ns (a spreadsheet's day numbers must be saved as dates)"
+                     s, ms, us or ns, or if it stands for a date, write it like 2014-08-01"
                 ));
             }
             Kind::Time => {

@@ -117,7 +117,7 @@ pub(super) fn integer(spelling: &str) -> Option<i64> {
 
 /// Whether a cell that is not text means that there is no value.
 pub(super) fn is_missing(cell: &str) -> bool {
-    cell.is_empty() || is_null_word(cell) || ["-", "None", "none"].contains(&cell)
+    cell.is_empty() || is_null_word(cell) || ["-", "?", "None", "none"].contains(&cell)
 }
 
 /// Whether it means that even in a column that holds nothing else.

@@ -29,7 +29,7 @@ fn word(text: &[u8], at: usize) -> u64 {
 /// Where the first of three bytes is from `at` on, or else the end. None of them is zero.
 #[inline(always)]
 pub(super) fn find(text: &[u8], mut at: usize, wanted: [u8; 3]) -> usize {
-    for _ in 0..4 {
+    for _ in 0..3 {
         let word = word(text, at);
         // A borrow can mark a byte wrongly, but only above one that is marked rightly.
         let hits = wanted.iter().fold(0, |hits, &byte| {

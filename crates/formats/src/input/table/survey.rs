@@ -186,9 +186,11 @@ impl Surveyor {
     }
 }
 
-/// Whether text that is no number is made like an identifier.
+/// Whether text that is no number is made like an identifier. `7.5kg` is a measurement.
 fn is_code(cell: &str) -> bool {
-    cell.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:+".contains(&byte))
+    let has_unit = cell.contains('.') && cell.trim_end_matches(char::is_alphabetic).parse::<f64>().is_ok();
+    !has_unit
+        && cell.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:+".contains(&byte))
         && cell.bytes().any(|byte| byte.is_ascii_digit())
         && cell.ends_with(|last: char| last.is_ascii_alphanumeric())
 }

@@ -111,7 +111,7 @@ fn lines_are_rejected_one_by_one() {
 
 fn a_header_holds_for_the_lines_after_it() {
     let mut builder = builder("time_unit=s");
-    for text in ["\n", "ts;zip;n\n", "5;1234;1\n5;0123;1\n", "6;9;0,5\n"] {
+    for text in ["\n", "ts;zip;n\n", "5;1234;1\n5;0123;1\n", "n;ts;zip\n0,5;6;9\n"] {
         builder.add_lines(text.as_bytes(), Csv, &ENVELOPE, |_, error| panic!("{error}"));
     }
     assert_eq!(

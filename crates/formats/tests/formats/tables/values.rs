@@ -53,7 +53,7 @@ fn a_column_gets_the_type_that_loses_nothing() {
 }
 
 fn a_stray_word_among_numbers_is_refused() {
-    for stray in ["#DIV/0!", "about 50", "(92.5)", "92-", "５０"] {
+    for stray in ["#DIV/0!", "about 50", "(92.5)", "92-", "7.5kg", "５０"] {
         let cells = format!("1|{stray}|3");
         assert_refused(
             table(&cells, ','),
