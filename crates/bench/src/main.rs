@@ -1,5 +1,6 @@
 //! `bifrons-bench`: the benchmarks that drive Bifrons, and the command line of the tools in `bifrons-load`.
 
+mod ads;
 mod janus;
 mod osp;
 mod output;
@@ -30,7 +31,7 @@ enum Command {
     Osp(Box<osp::Command>),
     /// Every comparison with a peer, in one run and one report
     Suite(Box<suite::Arguments>),
-    /// Serve, read or replay two streams of CSV lines over TCP
+    /// Two streams of CSV lines over TCP: serve, read or replay them, or run their query on Bifrons
     #[command(subcommand)]
     Tcp(Box<tcp::Command>),
     /// Load a Redis server as Sidekiq's clients and workers would
@@ -74,7 +75,7 @@ impl Command {
             Self::Janus(command) => command.run(&metadata).map(|()| ExitCode::SUCCESS),
             Self::Osp(command) => command.run(metadata),
             Self::Suite(arguments) => arguments.run(&metadata),
-            Self::Tcp(command) => Ok(command.run(metadata)?),
+            Self::Tcp(command) => command.run(metadata),
             Self::Sidekiq(arguments) => Ok(arguments.run(metadata)?),
         }
     }

@@ -10,16 +10,19 @@ use bifrons_load::{Error, Pace, Payloads, Result, Schedule, Spikes, text};
 use clap::value_parser;
 use humantime::parse_duration;
 
+use crate::ads;
 use crate::output::{Reports, warn};
 
-const STREAMS: [Stream; 2] = [Stream::Ads, Stream::Checkouts];
+pub const STREAMS: [Stream; 2] = [Stream::Ads, Stream::Checkouts];
 /// Event times are in milliseconds, so smaller batches would gain nothing.
-const TICK: Duration = Duration::from_millis(1);
+pub const TICK: Duration = Duration::from_millis(1);
 /// Where Open MPI, PMIx, MPICH and Slurm put a process's rank.
 const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Run the ads query on Bifrons, and report its latency and its sustainable rate
+    Run(ads::Arguments),
     /// Generate ads and checkouts, and send them once both ports have a client
     Serve(Serve),
     /// Read streams to their end, and report throughput and latency
@@ -143,11 +146,12 @@ pub struct Client {
 }
 
 impl Command {
-    pub fn run(self, metadata: Metadata) -> Result<ExitCode> {
+    pub fn run(self, metadata: Metadata) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Serve(serve) => serve.run(metadata),
-            Self::Client(client) => client.run(metadata),
-            Self::Replay(replay) => replay.run(metadata),
+            Self::Run(arguments) => arguments.run(metadata),
+            Self::Serve(serve) => Ok(serve.run(metadata)?),
+            Self::Client(client) => Ok(client.run(metadata)?),
+            Self::Replay(replay) => Ok(replay.run(metadata)?),
         }
     }
 }

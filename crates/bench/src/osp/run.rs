@@ -82,7 +82,7 @@ impl Arguments {
         ensure!(is_search || self.volumes.is_empty(), "--volumes is for --workload sustainable-throughput");
         let mut trial = self.trial()?;
         if self.print_pipeline {
-            self.reports.say(trial.pipeline("bifrons")?.trim_end());
+            self.reports.say(trial.pipeline("bifrons").trim_end());
             return Ok(ExitCode::SUCCESS);
         }
         self.reports.prepare()?;

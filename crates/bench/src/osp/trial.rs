@@ -62,7 +62,7 @@ pub struct Finding {
 }
 
 impl Trial<'_> {
-    pub fn pipeline(&self, profile: &str) -> Result<String> {
+    pub fn pipeline(&self, profile: &str) -> String {
         pipeline::of(self.job, self.echoes, profile, &self.cluster.settings)
     }
 
@@ -94,36 +94,34 @@ impl Trial<'_> {
         let (generated, usage) = self.play(kafka, topics, start_ns, &mut worker, &mut evaluator)?;
 
         let whole = Window::starting_at(start_ns).lasting(Duration::from_secs(generator.duration_s));
-        let evaluation = evaluator.evaluation(whole.after(Duration::from_secs(timeline.warmup_s)));
+        let window = whole.after(Duration::from_secs(timeline.warmup_s));
         let mut run = generated.to_run(format!("volume {}", generator.volume), self.lag_max);
         let verdict = match () {
-            () if self.keeps_up(&evaluation.latency, usage) && run.invalid.is_none() => Verdict::Sustained,
             () if run.invalid.is_some() => Verdict::GeneratorLimited,
+            () if self.keeps_up(&evaluator.evaluation(window).latency, usage) => Verdict::Sustained,
             () => Verdict::Overloaded,
         };
-        add_evaluation(&mut run, evaluation);
+        let mut is_right = true;
+        if !self.may_overload || verdict == Verdict::Sustained {
+            match Reference::read(kafka, topics, *job, sample)? {
+                Some(reference) => {
+                    is_right = add_comparison(&mut run, evaluator.await_all(&reference, SILENCE_MAX)?, *job)
+                }
+                None => {
+                    run.invalid =
+                        Some("the broker has deleted some input, so the output is not checked".into())
+                }
+            }
+        }
+        add_evaluation(&mut run, evaluator.evaluation(window));
+        let restart_ns =
+            timeline.start_s.or(timeline.kill_s).map(|second| start_ns + second.cast_signed() * SECOND_NS);
         run.add(json!({
             "engine_cpu_percent": usage.map(|usage| usage.cpu_mean_percent.round()),
             "engine_peak_rss_mb": usage.map(|usage| usage.rss_peak_mb.round()),
+            "catch_up_s": restart_ns.map(|time_ns| evaluator.catch_up_s(time_ns)),
+            "verdict": self.may_overload.then_some(verdict),
         }));
-        if self.may_overload {
-            run.add(json!({ "verdict": verdict }));
-            if verdict != Verdict::Sustained {
-                return Ok(Finding { run, verdict, is_right: true });
-            }
-        }
-        let mut is_right = true;
-        if let Some(reference) = Reference::read(kafka, topics, *job, sample)? {
-            is_right = add_comparison(&mut run, evaluator.await_all(&reference, SILENCE_MAX)?, *job);
-        } else {
-            run.invalid
-                .get_or_insert("the broker has deleted some input, so the output is not checked".into());
-        }
-        if let Some(second) = timeline.start_s.or(timeline.kill_s) {
-            run.add(
-                json!({ "catch_up_s": evaluator.catch_up_s(start_ns + second.cast_signed() * SECOND_NS) }),
-            );
-        }
         worker.finish(is_right)?;
         Ok(Finding { run, verdict, is_right })
     }
@@ -189,7 +187,7 @@ impl Trial<'_> {
             "bifrons_i{id}_e{stage}_v{volume}_b0_s{short}_l{long}_t{}",
             clock::now_ns() / MILLISECOND_NS
         );
-        let mut server = Server::new(self.hosting, &self.pipeline(&profile)?)?;
+        let mut server = Server::new(self.hosting, &self.pipeline(&profile))?;
         let variables = ["FLOWTOPIC", "SPEEDTOPIC", "OUTPUT_TOPIC"].into_iter().zip(topics.all());
         server.command().envs(variables).env("KAFKA_BOOTSTRAP_SERVERS", kafka.brokers());
         server.command().args((stage == Stage::NonIncremental).then_some("--plan=whole"));

@@ -5,7 +5,9 @@ use std::{fs, path::Path, process::Command};
 use crate::support::{Process, Redis, free_ports};
 
 crate::tests! {
-    tcp_examples_run;
+    janus_examples_run;
+    osp_examples_run: "bifrons";
+    tcp_examples_run: "bifrons";
     sidekiq_examples_run: "redis-server";
 }
 
@@ -26,6 +28,14 @@ fn run_examples(page: &str, redis_url: &str) {
             .env("REDIS_URL", redis_url);
         Process::start(shell.args(["-e", "-c", &script])).exits(0);
     }
+}
+
+fn janus_examples_run() {
+    run_examples("bench-janus.md", "");
+}
+
+fn osp_examples_run() {
+    run_examples("bench-osp.md", "");
 }
 
 fn tcp_examples_run() {

@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use crate::support::{Process, bench, bench_command, eventually, free_ports, number, write};
 
 crate::tests! {
+    the_ads_query_adds_up_to_what_was_sent: "bifrons";
     config_files_and_rank_shape_the_streams;
     values_do_not_depend_on_threads_or_repeat_times;
     event_times_follow_a_rate_in_bytes;
@@ -196,4 +197,13 @@ fn the_client_reports_broken_records() {
         .says("Total Bytes Read: 31B")
         .says("Total Records: 2")
         .says("1 records do not end in an event_time");
+}
+
+fn the_ads_query_adds_up_to_what_was_sent() {
+    let run =
+        bench("tcp run --rate 20k --duration 5s --warmup 1s --output -").exits(0).json()["runs"][0].take();
+    assert_eq!(run["figures"]["records"], 200_000);
+    assert!(number(&run["figures"]["windows_checked"]) > 0);
+    let samples = |name| number(&run["series"][name]["latency_us"]["total_count"]);
+    assert_eq!(samples("event_time_latency"), samples("processing_time_latency"));
 }

@@ -108,6 +108,7 @@ struct Observation {
 
 /// The outputs of the sampled locations: how many of each there may be, and whether they must be there.
 pub struct Reference {
+    stage: Stage,
     expected: HashMap<Output, (u64, bool)>,
 }
 
@@ -160,17 +161,22 @@ impl Reference {
                     .0 += 1;
             }
         }
-        Ok(Some(Self { expected }))
+        Ok(Some(Self { stage: job.stage, expected }))
     }
 
     /// Compares what the evaluator has read so far.
     pub fn compare(&self, evaluator: &Evaluator) -> Comparison {
-        let (found, mut comparison) = (evaluator.sampled(), Comparison::default());
+        let (mut found, mut comparison) = (HashMap::<_, u64>::new(), Comparison::default());
+        for (output, count) in evaluator.sampled() {
+            // Stage 0 may echo the payload or drop it.
+            let numbers = if self.stage == Stage::Ingest { [None; 6] } else { output.numbers };
+            *found.entry(Output { numbers, ..output.clone() }).or_default() += count;
+        }
         for (output, &(count, _)) in self.expected.iter().filter(|(_, (_, is_due))| *is_due) {
             comparison.checked += count;
             comparison.missing += count.saturating_sub(found.get(output).copied().unwrap_or(0));
         }
-        for (output, count) in found {
+        for (output, count) in &found {
             match self.expected.get(output) {
                 Some((expected, _)) => comparison.duplicates += count.saturating_sub(*expected),
                 None => comparison.unexpected += count,
