@@ -41,11 +41,7 @@ impl Lowered {
     pub(super) fn emit_empty(mut self, counts: &[Expr], duration_ms: i64) -> Result<Self> {
         let (clock, keys) = self.lasting_groups("EMIT EMPTY")?;
         let is_uneven = |value: &Value| value.name.is_some() && value.time.is_some_and(Time::names_instant);
-        let relation = self.relation.reaches();
-        if clock.grid.step_ms() == 1
-            || self.values.iter().any(is_uneven)
-            || relation.iter().any(|reach| reach.recalls)
-        {
+        if self.values.iter().any(is_uneven) {
             return plan_err!("EMIT EMPTY needs a TUMBLE or HOP of a fixed length, without a time zone");
         }
         let step_ms = clock.grid.step_ms();
