@@ -7,6 +7,7 @@ mod console;
 mod kafka;
 mod kafka_cluster;
 mod kafka_gate;
+mod kafka_osp;
 mod kafka_sinks;
 mod manual;
 mod mqtt;
@@ -46,6 +47,7 @@ fn main() -> Result<ExitCode> {
     trials.extend(console::trials());
     trials.extend(kafka::trials());
     trials.extend(kafka_gate::trials());
+    trials.extend(kafka_osp::trials());
     trials.extend(kafka_sinks::trials());
     trials.extend(manual::trials()?);
     trials.extend(mqtt::trials());
