@@ -48,6 +48,7 @@ pub mod pipeline;
 pub mod planning;
 mod query;
 mod records;
+mod repeats;
 mod runtime;
 mod store;
 mod streams;

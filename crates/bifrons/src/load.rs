@@ -8,8 +8,10 @@ use arrow::array::RecordBatch;
 use bifrons_formats::input::{self, BadInput, Input, InputFormat, ReadError, ReadOptions, Summary, Timing};
 use bifrons_log::{Kind, Loader, StreamSpec};
 use bifrons_metrics::Writer;
+use hashbrown::HashSet;
 
 use crate::error::{Error, Result};
+use crate::repeats;
 use crate::store::Store;
 use crate::streams::{Decoding, StreamKind, check_name, quads_spec, spec_of};
 
@@ -121,7 +123,19 @@ impl Store {
     ///
     /// When this returns, they are durable. If it fails or is killed, nothing of any source is stored.
     pub fn load(&self, stream: &str, sources: Vec<Source<'_>>, options: &LoadOptions) -> Result<Loaded> {
-        let (mut filling, mut loaded) = (Filling::new(self, stream, options)?, Loaded::default());
+        Ok(self.load_after(stream, sources, 0, options)?.0)
+    }
+
+    /// The same without the first `known_rows` rows. It also tells how many rows it has read.
+    pub(crate) fn load_after(
+        &self,
+        stream: &str,
+        sources: Vec<Source<'_>>,
+        known_rows: u64,
+        options: &LoadOptions,
+    ) -> Result<(Loaded, u64)> {
+        let (mut filling, mut loaded) =
+            (Filling { known_rows, ..Filling::new(self, stream, options)? }, Loaded::default());
         let _loading = self.activity.loading(stream);
         let by_content = options.repeats == Repeats::SameContent;
         let (snapshot, several) = (self.log.snapshot(), by_content && sources.len() > 1);
@@ -146,12 +160,13 @@ impl Store {
         if let Repeats::SameKey(key) = &options.repeats {
             receipts.push(key_receipt(key));
         }
+        let read_rows = filling.read_rows;
         let outcome = filling.into_loader().commit(bifrons_log::LoadOptions { receipts, replace: false })?;
         loaded.events = outcome.events;
         if outcome.repeated {
             loaded.repeated.extend(names);
         }
-        Ok(loaded)
+        Ok((loaded, read_rows))
     }
 
     /// Stores a table without times, which SQL can join with streams. The sources replace what it held before.
@@ -179,6 +194,11 @@ struct Filling<'a> {
     stream: &'a str,
     format: Option<InputFormat>,
     options: LoadOptions,
+    /// How many rows have been read, and how many of the first are left out.
+    read_rows: u64,
+    known_rows: u64,
+    event_key: Vec<String>,
+    seen_keys: HashSet<u128>,
     loader: Option<Loader>,
     samples: Option<Writer>,
 }
@@ -192,6 +212,10 @@ impl<'a> Filling<'a> {
             stream,
             format,
             options: LoadOptions { read, ..options.clone() },
+            read_rows: 0,
+            known_rows: 0,
+            event_key: store.settings(stream)?.event_key,
+            seen_keys: HashSet::new(),
             loader: None,
             samples: None,
         })
@@ -221,7 +245,17 @@ impl<'a> Filling<'a> {
     }
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        Ok(self.loader(|| spec_of(batch.schema_ref()))?.push(batch)?)
+        let (spec, rows) = (spec_of(batch.schema_ref()), batch.num_rows());
+        let known = self.known_rows.saturating_sub(self.read_rows).min(rows as u64) as usize;
+        self.read_rows += rows as u64;
+        let mut batches = vec![batch.slice(known, rows - known)];
+        if !self.event_key.is_empty() && self.kind(&spec)? != StreamKind::StaticTable {
+            let snapshot = self.store.log.snapshot_unsynced();
+            let stream = snapshot.stream(self.stream).filter(|stream| stream.spec().kind == spec.kind);
+            batches = repeats::remove(batches, &self.event_key, &spec, stream, &mut self.seen_keys)?;
+        }
+        let loader = self.loader(|| spec)?;
+        batches.into_iter().try_for_each(|batch| Ok(loader.push(batch)?))
     }
 
     fn loader(&mut self, spec: impl FnOnce() -> StreamSpec) -> Result<&mut Loader> {

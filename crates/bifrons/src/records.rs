@@ -18,6 +18,8 @@ pub(crate) const QUERY: &str = "query/";
 pub(crate) const VIEW: &str = "view/";
 /// How far a query has got.
 pub(crate) const PROGRESS: &str = "progress/";
+/// How much of a pipeline's file a stream has.
+pub(crate) const FILE: &str = "file/";
 /// What a connector has noted.
 pub(crate) const NOTE: &str = "note/";
 

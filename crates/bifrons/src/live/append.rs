@@ -8,16 +8,17 @@ use std::task::{Context, Poll, ready};
 use arrow::array::RecordBatch;
 use bifrons_formats::time;
 use bifrons_log::{Commit, Kind, Pending, StreamSpec, StreamView, TIME};
+use hashbrown::HashSet;
 
 use super::clock::Now;
 use super::feed::{Current, Tally, present_ms};
 use super::rejects::{self, REJECTS_STREAM, Reject};
-use super::repeats;
 use super::shared::{Counters, Shared};
 use super::stored::times;
 use crate::error::{Error, Result};
 use crate::load::key_receipt;
 use crate::records::{self, NOTE};
+use crate::repeats;
 use crate::streams::{StreamKind, check_name, create, spec_of};
 
 /// Events for one stream, which are stored together or not at all.
@@ -152,7 +153,7 @@ impl Shared {
 
         let Append { stream, mut batches, partition, idempotency_key, rejects, notes, .. } = append;
         if let (Some(widest), key @ [_, ..]) = (&widest, &current.state.settings.event_key[..]) {
-            batches = repeats::remove(batches, key, widest, existing.as_ref())?;
+            batches = repeats::remove(batches, key, widest, existing.as_ref(), &mut HashSet::new())?;
         }
         let events = count(&batches);
         tally.position += events;

@@ -28,7 +28,6 @@ mod progress;
 mod publish;
 mod registered;
 mod rejects;
-mod repeats;
 mod results;
 mod retention;
 mod rows;

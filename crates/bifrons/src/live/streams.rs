@@ -8,11 +8,12 @@ use bifrons_log::{Commit, Snapshot, StreamView};
 use itertools::Itertools;
 
 use super::feed::{Tally, newest_through, present_ms};
+use super::registered;
 use super::shared::Shared;
 use super::status::StreamStatus;
-use super::{registered, repeats};
 use crate::error::{Error, Result};
 use crate::records::{self, SETTINGS, WATERMARK};
+use crate::repeats;
 use crate::streams::{StreamKind, StreamSettings, columns, is_listed, not_found};
 
 fn find<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a Arc<StreamView>> {

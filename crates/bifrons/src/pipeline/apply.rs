@@ -5,7 +5,7 @@ use bifrons_log::Commit;
 use bifrons_sql::View;
 
 use super::stream::Declared;
-use super::{Lines, Pipeline};
+use super::{Lines, Pipeline, files};
 use crate::error::{Error, Result};
 use crate::language::{Language, QueryOptions};
 use crate::live::{Definition, Live, QueryState, QueryStatus, Start};
@@ -48,14 +48,23 @@ impl Pipeline {
         Ok(all)
     }
 
-    /// Configures its streams, loads their files, and has its views run. A new or changed view starts from the
+    /// Configures its streams, loads what is new in their files, and has its views run. A new or changed view starts from the
     /// beginning of its streams.
     pub async fn apply(&self, live: &Live) -> Result<()> {
         for stream in self.streams.iter().filter(|stream| !stream.is_static) {
             live.configure(&stream.name, stream.settings.clone()).await?;
         }
         let (pipeline, store) = (self.clone(), live.store().clone());
-        offload(move || pipeline.load(&store, &[], &LoadOptions::default())).await?;
+        offload(move || {
+            let streams = || pipeline.streams.iter().filter(|stream| !stream.is_static);
+            pipeline.load(
+                &store,
+                &streams().map(|it| it.name.as_str()).collect::<Vec<_>>(),
+                &LoadOptions::default(),
+            )?;
+            streams().try_for_each(|stream| files::catch_up(&store, stream))
+        })
+        .await?;
         self.start_views(live, Start::Beginning).await
     }
 

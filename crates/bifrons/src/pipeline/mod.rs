@@ -20,6 +20,7 @@
 
 mod apply;
 mod connection;
+mod files;
 mod script;
 mod stream;
 

@@ -15,6 +15,7 @@ use super::sql::select;
 pub fn trials() -> Vec<Trial> {
     super::trials![
         applying_it_again_changes_nothing,
+        a_file_that_has_grown_gives_its_further_rows,
         a_changed_view_is_replaced_with_those_that_read_it,
         a_faulty_change_leaves_the_view_as_it_was,
         a_backtest_reads_the_store_beneath,
@@ -53,6 +54,20 @@ fn applying_it_again_changes_nothing() -> Result<()> {
         assert_eq!((stream.events, stream.settings.idle_ms), (2, 60_000));
         rig.restart()?;
     }
+    Ok(())
+}
+
+fn a_file_that_has_grown_gives_its_further_rows() -> Result<()> {
+    let (rig, folder) = (Rig::scratch()?, tempfile::tempdir()?);
+    let apply = |rows: &str| {
+        fs::write(folder.path().join("t.csv"), format!("time,v\n{rows}"))?;
+        apply(&rig, "CREATE STREAM t WITH (source = 't.csv', time_unit = 'ms')", folder.path())?;
+        anyhow::Ok(select(&rig, "SELECT v FROM t")?.concat())
+    };
+    assert_eq!([apply("1,1\n")?, apply("1,1\n2,2\n")?, apply("1,1\n2,2\n3,3\n")?], ["1", "12", "123"]);
+    assert!(apply("1,7\n2,2\n3,3\n").is_err_and(|error| error.to_string().contains("has changed")));
+    block_on(rig.live.delete_stream("t"))?;
+    assert_eq!(apply("1,7\n")?, "7");
     Ok(())
 }
 

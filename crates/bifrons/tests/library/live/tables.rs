@@ -9,7 +9,7 @@ use libtest_mimic::Trial;
 
 use super::rig::{Rig, block_on, ticks};
 use super::sql::select;
-use crate::script::render;
+use crate::script::{in_milliseconds, render};
 
 pub fn trials() -> Vec<Trial> {
     super::trials![
@@ -69,6 +69,12 @@ fn an_event_key_is_made_of_columns() -> Result<()> {
     assert_eq!(rig.send_csv("t", "time,id,v;1,1,1;1,1,2;1,2,3;2,1,4;2,,5;2,,6")?.events, 5);
     rig.restart()?;
     assert_eq!(rig.send_csv("t", "time,id,v;1,2,7;1,2.5,8;2,,9")?.events, 2);
+    let loaded = rig.live.store().load(
+        "t",
+        csv("time,id\n1,2\n3,3\n3,3"),
+        &LoadOptions { read: in_milliseconds(), ..LoadOptions::default() },
+    )?;
+    assert_eq!(loaded.events, 1);
     let error = block_on(rig.live.configure("t", keyed("key"))).unwrap_err();
     assert!(error.to_string().contains("time, id, v"), "{error}");
     Ok(())

@@ -15,11 +15,11 @@ use hashbrown::HashSet;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::stored::times;
 use crate::error::{Error, Result};
+use crate::live::times;
 
 /// The columns of `spec` that a key names, after the time.
-pub(super) fn key_fields<'a>(key: &[String], spec: &'a StreamSpec) -> Result<Vec<&'a Field>> {
+pub(crate) fn key_fields<'a>(key: &[String], spec: &'a StreamSpec) -> Result<Vec<&'a Field>> {
     let fields = || spec.schema.fields().iter().map(AsRef::as_ref);
     let named = |name: &String| {
         let exact = fields().find(|field| column_name(field) == name);
@@ -35,13 +35,14 @@ pub(super) fn key_fields<'a>(key: &[String], spec: &'a StreamSpec) -> Result<Vec
     fields().filter(|field| field.name() == TIME).map(Ok).chain(key.iter().map(named)).collect()
 }
 
-/// `batches` without the events whose time and `key` are in `stream`, or earlier in `batches`. `spec` has the
+/// `batches` without the events whose time and `key` are in `stream`, in `seen`, or earlier in `batches`. `spec` has the
 /// columns of both. A row of a table with a null in its key is never a repeat.
-pub(super) fn remove(
+pub(crate) fn remove(
     batches: Vec<RecordBatch>,
     key: &[String],
     spec: &StreamSpec,
     stream: Option<&Arc<StreamView>>,
+    seen: &mut HashSet<u128>,
 ) -> Result<Vec<RecordBatch>> {
     let fields = key_fields(key, spec)?;
     let converter =
@@ -55,7 +56,6 @@ pub(super) fn remove(
         fields.iter().map(widened).collect()
     };
     let wanted: HashSet<i64> = batches.iter().flat_map(|batch| times(&batch[TIME])).copied().collect();
-    let mut seen = HashSet::new();
     if let Some((stream, (&first, &last))) = stream.zip(wanted.iter().minmax().into_option()) {
         for part in stream.parts(&PartFilter { time: first..=last, ..PartFilter::default() }) {
             let all_times = part.read(TIME)?;
