@@ -54,6 +54,11 @@ impl Config {
         for (kind, connections, all, address_key, subject_key) in [sources, sinks] {
             for connection in connections {
                 let mut options = Options::declared(connection, address_key)?;
+                if options.matching(|key| key == subject_key).pop().is_some() {
+                    return Err(
+                        invalid!("its statement names its {subject_key}").within(kind, &connection.name)
+                    );
+                }
                 options.set(subject_key, &*connection.subject);
                 if all.insert(connection.name.clone(), options).is_some() {
                     return Err(invalid!("the {kind} \"{}\" is declared twice", connection.name));

@@ -100,16 +100,15 @@ impl Connectors {
     pub async fn drain(&self) -> Result<()> {
         for sink in self.sinks.iter() {
             let query = sink.lock().query.clone();
-            let (last_seq, mut worked) = (self.context.live.query(&query)?.last_seq, Instant::now());
-            loop {
-                let SinkStatus { seq, error, name, .. } = sink.lock().clone();
-                match error {
-                    _ if seq >= last_seq => break,
-                    Some(error) if worked.elapsed() > PATIENCE => {
-                        return Err(Error::Unreachable(format!("the sink \"{name}\": {error}")));
-                    }
-                    Some(_) => {}
-                    None => worked = Instant::now(),
+            let last_seq = self.context.live.query(&query)?.last_seq;
+            let (mut reached, mut since) = (0, Instant::now());
+            while let SinkStatus { seq, error, name, .. } = { sink.lock().clone() }
+                && seq < last_seq
+            {
+                if seq > reached {
+                    (reached, since) = (seq, Instant::now());
+                } else if let Some(error) = error.filter(|_| since.elapsed() > PATIENCE) {
+                    return Err(Error::Unreachable(format!("the sink \"{name}\": {error}")));
                 }
                 tokio::time::sleep(DRAIN_PAUSE).await;
             }

@@ -135,8 +135,8 @@ impl Lines {
         let (mut buffer, mut is_first) = (Vec::with_capacity(FIRST_BUFFER_BYTES), true);
         loop {
             let is_closing = context.closing.run_until_cancelled(socket.readable()).await.is_none();
-            let mut outcome = fill(&socket, &mut buffer);
-            let mut whole = memchr::memrchr(b'\n', &buffer).map_or(0, |at| at + 1);
+            let (kept, mut outcome) = (buffer.len(), fill(&socket, &mut buffer));
+            let mut whole = memchr::memrchr(b'\n', &buffer[kept..]).map_or(0, |at| kept + at + 1);
             if whole > 0 && std::mem::take(&mut is_first) && is_http(&buffer) {
                 return Err(self.unreachable("the peer speaks HTTP, which this port does not"));
             }

@@ -23,8 +23,13 @@ const SAVE_PAUSE: Duration = Duration::from_millis(100);
 /// Starts a sink, whose query need not be registered yet, and gives its status.
 pub(crate) fn start(context: &Context, sink: Sink) -> Arc<Mutex<SinkStatus>> {
     let status = Arc::new(Mutex::new(sink.status.clone()));
-    let driver =
-        Driver { context: context.clone(), sink, status: Arc::clone(&status), backoff: Backoff::default() };
+    let driver = Driver {
+        context: context.clone(),
+        sink,
+        status: Arc::clone(&status),
+        backoff: Backoff::default(),
+        is_stuck: false,
+    };
     context.spawn(driver.run());
     status
 }
@@ -34,6 +39,8 @@ struct Driver {
     sink: Sink,
     status: Arc<Mutex<SinkStatus>>,
     backoff: Backoff,
+    /// Whether the next result could not be made into messages, which a working connection does not mend.
+    is_stuck: bool,
 }
 
 impl Driver {
@@ -111,6 +118,7 @@ impl Driver {
             let (mut rows, mut seq) = (0, *delivered.borrow());
             // What precedes a result that cannot be sent is still delivered, or each try would repeat it.
             let gathered = self.gather(differ, first, &mut results, (&mut rows, &mut seq)).await;
+            self.is_stuck = gathered.is_err();
             if !self.flush().await {
                 break;
             }
@@ -158,6 +166,9 @@ impl Driver {
             }
         }
         let mut status = self.status.lock();
+        if self.is_stuck {
+            return true;
+        }
         if !status.is_connected {
             tracing::info!("the sink \"{}\" sends the results of \"{}\"", status.name, status.query);
         }
