@@ -94,6 +94,7 @@ impl<'a> Spans<'a> {
     }
 
     /// The span of one row.
+    #[inline]
     pub fn get(self, row: usize) -> Span {
         Span::new(self.since[row], self.until[row])
     }

@@ -97,13 +97,11 @@ pub(crate) async fn collect(
             track.values.reserve(rows.len());
             (end, points) = (rows.end, points - track.times.len());
             for row in rows {
-                let span = spans.get(row).intersect(within);
-                match times {
-                    Some(times) if !span.is_empty() => track.push(times[row], values[row]),
-                    // A span begins at an instant, since all windows close on the query's own grid.
-                    _ => (span.since..span.until)
-                        .step_by(step_ms as usize)
-                        .for_each(|time| track.push(time, values[row])),
+                let (mut span, value) = (spans.get(row).intersect(within), values[row]);
+                // A span begins at an instant, since all windows close on the query's own grid.
+                while !span.is_empty() {
+                    track.push(times.map_or(span.since, |times| times[row]), value);
+                    span.since = if is_range { span.until } else { span.since.saturating_add(step_ms) };
                 }
             }
             points += track.times.len();

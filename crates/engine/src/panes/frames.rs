@@ -8,10 +8,10 @@ use std::ops::Range;
 use arrow::array::ArrayRef;
 
 use super::{Fold, Sweep};
-use crate::columns::SpanColumns;
+use crate::columns::{BATCH_ROWS, SpanColumns};
 use crate::instants::Span;
 use crate::runs::RunBatch;
-use crate::window::Window;
+use crate::window::{Sliding, Window};
 
 /// The rows that make up each result. No frame is empty, and neither end of a frame precedes that of the one
 /// before.
@@ -32,39 +32,65 @@ impl Frames {
 
     /// The frames of `window` during `within`. Equal ones in succession are one, unless `each_instant` is set.
     pub(crate) fn new(batch: &RunBatch, window: Window, within: Span, each_instant: bool) -> Self {
-        let mut frames = Self::default();
+        let capacity = batch.times.len().min(BATCH_ROWS + BATCH_ROWS / 4);
+        let mut frames = Self {
+            rows: Vec::with_capacity(capacity),
+            runs: Vec::with_capacity(capacity),
+            since: Vec::with_capacity(capacity),
+            until: Vec::with_capacity(capacity),
+        };
+        // The rows of the last run, and where its frames begin.
+        let (mut previous, mut first_frame) = (0..0, 0);
         for (run, rows) in (0..).zip(batch.runs()).filter(|(_, rows)| !rows.is_empty()) {
-            let (first, times) = (rows.start as u32, &batch.times[rows]);
-            let Window::Sliding(window) = window else {
-                frames.push(run, first..first + times.len() as u32, Span::ALWAYS);
-                continue;
-            };
-            let (mut start, mut end, step_ms) = (Edge::default(), Edge::default(), window.grid.step_ms());
-            let mut close = window.grid.floor(within.since);
-            while close < within.until {
-                let since = close.saturating_sub(window.offset_ms);
-                let held = start.seek(times, since)..end.seek(times, since.saturating_add(window.range_ms));
-                let span = Span::new(close, close.saturating_add(step_ms));
-                close = span.until;
-                if held.is_empty() {
-                    let Some(&next) = times.get(held.end) else { break };
-                    close = close.max(window.holds(next).since);
-                    continue;
+            let (first, times, count) = (rows.start as u32, &batch.times[rows.clone()], frames.rows.len());
+            match window {
+                Window::Fixed(_) => frames.push(first..rows.end as u32, Span::ALWAYS),
+                // Series that are scraped together have the same times.
+                _ if *times == batch.times[previous.clone()] => {
+                    frames.repeat(first_frame, first - previous.start as u32)
                 }
-                let rows = first + held.start as u32..first + held.end as u32;
-                match frames.until.last_mut() {
-                    Some(until) if !each_instant && frames.rows.last() == Some(&rows) => *until = span.until,
-                    _ => frames.push(run, rows, span),
-                }
+                Window::Sliding(window) => frames.slide(window, times, first, within, each_instant),
             }
+            frames.runs.resize(frames.rows.len(), run);
+            (previous, first_frame) = (rows, count);
         }
         frames
     }
 
+    /// Adds the frames of a run, which has these `times` from the row `first` on.
+    fn slide(&mut self, window: Sliding, times: &[i64], first: u32, within: Span, each_instant: bool) {
+        let (mut start, mut end, step_ms) = (Edge::default(), Edge::default(), window.grid.step_ms());
+        let mut close = window.grid.floor(within.since);
+        while close < within.until {
+            let since = close.saturating_sub(window.offset_ms);
+            let held = start.seek(times, since)..end.seek(times, since.saturating_add(window.range_ms));
+            let span = Span::new(close, close.saturating_add(step_ms));
+            close = span.until;
+            if held.is_empty() {
+                let Some(&next) = times.get(held.end) else { break };
+                close = close.max(window.holds(next).since);
+                continue;
+            }
+            let rows = first + held.start as u32..first + held.end as u32;
+            match self.until.last_mut() {
+                Some(until) if !each_instant && self.rows.last() == Some(&rows) => *until = span.until,
+                _ => self.push(rows, span),
+            }
+        }
+    }
+
+    /// Adds the frames from `first` on once more, `later` rows later.
+    fn repeat(&mut self, first: usize, later: u32) {
+        let count = self.rows.len();
+        self.rows.extend_from_within(first..);
+        self.rows[count..].iter_mut().for_each(|rows| *rows = rows.start + later..rows.end + later);
+        self.since.extend_from_within(first..);
+        self.until.extend_from_within(first..);
+    }
+
     #[inline]
-    fn push(&mut self, run: u32, rows: Range<u32>, span: Span) {
+    fn push(&mut self, rows: Range<u32>, span: Span) {
         self.rows.push(rows);
-        self.runs.push(run);
         self.since.push(span.since);
         self.until.push(span.until);
     }

@@ -2,19 +2,18 @@
 //! `resets`. A pane keeps its first and last sample, so the pair that spans two panes is seen when they merge.
 
 use arrow::array::ArrayRef;
-use arrow::buffer::BooleanBuffer;
 use bifrons_engine::{Fold, Frames, Sweep};
 use bifrons_metrics::STALE;
 use serde::{Deserialize, Serialize};
 
-use super::{End, Sample, Samples, column, column_with_gaps, seconds_between};
+use super::{End, Sample, Samples, column, column_with_gaps};
 
 /// Some consecutive samples.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Stretch {
     first: Sample,
     last: Sample,
-    count: u64,
+    count: i64,
     /// The sum of a [`Jumps`] measure over their pairs.
     jumps: f64,
 }
@@ -69,32 +68,32 @@ impl Fold for Jumps {
 #[derive(Debug)]
 pub(super) struct Extrapolated {
     pub(super) is_counter: bool,
-    pub(super) is_per_second: bool,
+    /// The seconds of the range for a rate, and else 1.
+    pub(super) divisor: f64,
     pub(super) range_ms: i64,
     pub(super) end: End,
 }
 
 impl Extrapolated {
-    #[inline]
+    #[inline(always)]
     fn result(&self, Stretch { first, last, count, jumps }: Stretch, end: i64) -> f64 {
         if count < 2 {
             return STALE;
         }
         let change = last.value - first.value + if self.is_counter { jumps } else { 0.0 };
-        let sampled = seconds_between(first.time, last.time);
-        // A gap of more than about one interval means that the series began or ended there.
-        let interval = sampled / (count - 1) as i64 as f64;
-        let extension = |gap: f64| {
-            if gap >= interval * 1.1 { interval / 2.0 } else { gap }
-        };
-        let mut before = extension(seconds_between(end.saturating_sub(self.range_ms), first.time));
-        if self.is_counter && change > 0.0 && first.value >= 0.0 {
+        let (sampled_ms, pairs) = ((last.time - first.time) as f64, (count - 1) as f64);
+        // A gap of over 1.1 intervals means that the series began or ended there. That is decided in seconds, to
+        // round as Prometheus does, but most gaps are ruled out without a division.
+        let is_long =
+            |gap_ms: f64| gap_ms * pairs > sampled_ms && gap_ms / 1e3 >= sampled_ms / 1e3 / pairs * 1.1;
+        let extension_ms =
+            |gap_ms: i64| if is_long(gap_ms as f64) { sampled_ms / pairs / 2.0 } else { gap_ms as f64 };
+        let mut before_ms = extension_ms(first.time - (end - self.range_ms));
+        if self.is_counter && first.value * sampled_ms < change * before_ms && first.value >= 0.0 {
             // A counter was never below zero.
-            let since_zero = sampled * (first.value / change);
-            before = if since_zero < before { since_zero } else { before };
+            before_ms = sampled_ms * (first.value / change);
         }
-        let factor = (sampled + before + extension(seconds_between(last.time, end))) / sampled;
-        change * if self.is_per_second { factor / seconds_between(0, self.range_ms) } else { factor }
+        change * ((before_ms + sampled_ms + extension_ms(end - last.time)) / (sampled_ms * self.divisor))
     }
 }
 
@@ -123,9 +122,7 @@ impl Fold for Extrapolated {
     fn of_frames(&self, frames: &Frames, arguments: &[ArrayRef]) -> ArrayRef {
         let samples = Samples::of(arguments);
         let values = samples.values;
-        let pairs = if self.is_counter { values.len().saturating_sub(1) } else { 0 };
-        let falls = BooleanBuffer::collect_bool(pairs, |row| values[row + 1] < values[row]);
-        let peaks: Vec<_> = falls.set_indices().collect();
+        let (peaks, instants) = (if self.is_counter { peaks(values) } else { Vec::new() }, frames.instants());
         let mut ahead = &peaks[..];
         let results = frames.rows().enumerate().map(|(index, rows)| {
             while ahead.first().is_some_and(|&peak| peak < rows.start) {
@@ -133,9 +130,23 @@ impl Fold for Extrapolated {
             }
             let jumps = ahead.iter().take_while(|&&peak| peak + 1 < rows.end).map(|&peak| values[peak]).sum();
             let (first, last, count) =
-                (samples.get(rows.start), samples.get(rows.end - 1), rows.len() as u64);
-            self.result(Stretch { first, last, count, jumps }, self.end.of(frames.instants(), index))
+                (samples.get(rows.start), samples.get(rows.end - 1), rows.len() as i64);
+            self.result(Stretch { first, last, count, jumps }, self.end.of(instants, index))
         });
         column_with_gaps(results.collect())
     }
+}
+
+/// The rows whose value is above the next. Most blocks have none, which a pass without a branch shows.
+fn peaks(values: &[f64]) -> Vec<usize> {
+    const BLOCK: usize = 32;
+    let blocks = values.chunks(BLOCK).zip(values.get(1..).unwrap_or_default().chunks(BLOCK));
+    let mut peaks = Vec::new();
+    for (start, (own, next)) in (0..).step_by(BLOCK).zip(blocks) {
+        let falls = own.iter().zip(next).map(|(own, next)| next < own);
+        if falls.clone().fold(false, |any, falls| any | falls) {
+            peaks.extend((start..).zip(falls).filter_map(|(row, falls)| falls.then_some(row)));
+        }
+    }
+    peaks
 }

@@ -1,5 +1,7 @@
 //! The functions of a range's first sample, or of its last two. One of them is the instant selector.
 
+use std::ops::Range;
+
 use arrow::array::ArrayRef;
 use bifrons_engine::{Fold, Frames, Sweep};
 use bifrons_metrics::{STALE, is_stale};
@@ -65,8 +67,13 @@ impl Fold for Ends {
 
     fn of_frames(&self, frames: &Frames, arguments: &[ArrayRef]) -> ArrayRef {
         let samples = Samples::of(arguments);
-        let edges =
-            frames.rows().map(|rows| [rows.start, rows.end.saturating_sub(2).max(rows.start), rows.end - 1]);
-        column_with_gaps(edges.map(|rows| self.result(rows.map(|row| samples.get(row)))).collect())
+        let result = |Range { start, end }| {
+            self.result([
+                samples.get(start),
+                samples.get(start.max(end.saturating_sub(2))),
+                samples.get(end - 1),
+            ])
+        };
+        column_with_gaps(frames.rows().map(result).collect())
     }
 }

@@ -26,12 +26,9 @@ use self::statistics::{Count, Extreme, Line, Mean, Spread, Sum};
 /// The aggregate of this description.
 pub(crate) fn named(description: &str) -> Option<Arc<dyn AggregateFunction>> {
     let extrapolated = |is_counter, is_per_second, range_ms: &str, side, time| {
-        Some(Extrapolated {
-            is_counter,
-            is_per_second,
-            range_ms: range_ms.parse().ok()?,
-            end: End::parse(side, time)?,
-        })
+        let (range_ms, end) = (range_ms.parse().ok()?, End::parse(side, time)?);
+        let divisor = if is_per_second { seconds_between(0, range_ms) } else { 1.0 };
+        Some(Extrapolated { is_counter, divisor, range_ms, end })
     };
     Some(match *description.split(' ').collect::<Vec<_>>() {
         ["count"] => Arc::new(Count),

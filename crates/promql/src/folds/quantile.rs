@@ -27,9 +27,10 @@ fn interpolate(fraction: f64, count: usize, pair: impl FnOnce(usize, usize) -> [
     if count == 0 || !(0.0..=1.0).contains(&fraction) {
         return if count == 0 { f64::NAN } else { fraction * f64::INFINITY };
     }
-    let rank = fraction * (count - 1) as f64;
+    let rank = fraction * f64::from(count as u32 - 1);
+    let below = rank as u32;
     let ([low, high], weight) =
-        (pair(rank as usize, (count - 1).min(rank as usize + 1)), rank - rank as usize as f64);
+        (pair(below as usize, (count - 1).min(below as usize + 1)), rank - f64::from(below));
     low * (1.0 - weight) + high * weight
 }
 
@@ -99,6 +100,7 @@ impl Fold for Quantile {
 }
 
 /// The keys of two ranks, which are equal or neighbours.
+#[inline]
 fn select(keys: &[i64], ranks: [usize; 2], scratch: &mut Vec<i64>) -> [i64; 2] {
     /// A high quantile of a short range is among this many, which one pass without a branch finds.
     const TOP: usize = 3;

@@ -1,7 +1,7 @@
 //! Function calls. The parser has checked the number and the types of their arguments.
 
 use arrow::datatypes::DataType;
-use bifrons_engine::{INSTANT, Relation, Season, Statistic, column};
+use bifrons_engine::{INSTANT, PERIODS_MAX, Relation, Season, Statistic, column};
 use datafusion::logical_expr::{Expr, cast, lit};
 
 use super::{Lowering, Result, attach, computed, constant, step, string, vector_of};
@@ -150,8 +150,15 @@ impl Lowering<'_> {
         if let Some(fault) = season.fault(self.grid.step_ms()) {
             return Err(self.refusal(call, fault));
         }
-        let values =
-            step("Check that each series is there once", Action::Settle, vec![self.vector(vector)?])?;
+        let periods = self.periods * season.periods;
+        if periods > PERIODS_MAX {
+            return Err(self.refusal(
+                call,
+                format!("with the calls around it, this reads more than {PERIODS_MAX} periods"),
+            ));
+        }
+        let inner = Self { periods, is_single: false, ..self }.vector(vector)?;
+        let values = step("Check that each series is there once", Action::Settle, vec![inner])?;
         computed(values.seasonal(season)?.filter(column(RESULT).is_not_null())?, column(RESULT))
     }
 }

@@ -25,6 +25,8 @@ type Result<T, E = CompileError> = std::result::Result<T, E>;
 
 /// How many instants a range query or a subquery may have.
 const INSTANTS_MAX: i64 = 1_000_000;
+/// How far from 1970 an instant may be, which leaves room to add any ranges and offsets.
+const TIME_MS_MAX: u64 = 1 << 60;
 /// How many selectors, operators and functions a query may have.
 const NODES_MAX: usize = 10_000;
 
@@ -45,6 +47,8 @@ struct Lowering<'a> {
     length_ms: i64,
     /// Whether this is the query's only instant, so that an order of series can be seen.
     is_single: bool,
+    /// How many times the calls of `usual` around it evaluate the expression.
+    periods: usize,
 }
 
 pub(crate) fn query(query: &Query, options: &Options) -> Result<Compiled> {
@@ -98,9 +102,13 @@ impl<'a> Lowering<'a> {
             Timing::Every { step_ms } => (0, 0, step_ms),
         };
         let (grid, length_ms) = (Grid::new(step_ms.max(1), start_ms), end_ms.saturating_sub(start_ms));
-        let lowering = Self { context, grid, length_ms, is_single: matches!(timing, Timing::Instant(_)) };
+        let lowering =
+            Self { context, grid, length_ms, is_single: matches!(timing, Timing::Instant(_)), periods: 1 };
         if step_ms < 1 || lookback_ms < 1 {
             return Err(lowering.refusal(whole, "the step and the lookback must be at least 1ms"));
+        }
+        if start_ms.unsigned_abs().max(end_ms.unsigned_abs()) > TIME_MS_MAX {
+            return Err(lowering.refusal(whole, "the time is too far from the present"));
         }
         if length_ms < 0 {
             return Err(lowering.refusal(whole, "the end must not be before the start"));

@@ -41,6 +41,7 @@ const MISTAKES: &[(&str, &str)] = &[
     ("m and «1»", "expected type instant vector in `and`"),
     ("a + «on (x) group_left (x)» b", "both matched `on` and included"),
     ("«histogram_count»(m)", "native histograms"),
+    ("m «</» 5", "native histograms"),
     ("«limitk» by (a) (1, m)", "`limitk` is experimental"),
     ("a + «fill» (0) b", "`fill` is experimental"),
     ("rate(m[5m] «anchored»)", "`anchored`"),
@@ -51,6 +52,7 @@ const MISTAKES: &[(&str, &str)] = &[
     ("max_over_time(«m[1y:1ms]»)", "the limit is 1000000"),
     ("max_over_time(max_over_time(«m[1s:1ms]»)[1d:1h])", "the limit is 1000000"),
     ("usual(m, «time()», 8)", "the period must be a duration"),
+    ("usual(«usual(m, 1d, 20)», 1w, 20)", "more than 366 periods"),
     ("usual(m, 1w, «2.5»)", "whole number"),
     ("«usual(m, 90s, 8)»", "no multiple of the step"),
     ("«usual(m, 1w, 8, \"Berlin\")»", "no time zone"),
@@ -91,7 +93,7 @@ fn excess_is_refused() -> Result<()> {
     let wide = (0..14).fold("m".to_owned(), |half, _| format!("({half}+{half})"));
     ensure!(refusal(&wide, MINUTELY)?.to_string().contains("more than 10000 parts"));
     ensure!(refusal(&"m".repeat(2 << 20), MINUTELY)?.to_string().contains("longer than 1 MiB"));
-    let endless = Timing::Range { start_ms: i64::MIN, end_ms: i64::MAX, step_ms: 1 };
+    let endless = Timing::Range { start_ms: 0, end_ms: 1 << 60, step_ms: 1 };
     ensure!(refusal("m", endless)?.to_string().contains("use a longer step"));
     ensure!(refusal("m", Timing::Every { step_ms: 0 })?.to_string().contains("at least 1ms"));
     Ok(())
@@ -122,7 +124,7 @@ fn no_text_causes_a_panic() -> Result<()> {
     store.add([(labels("m")?, vec![(0, 1.0)])])?;
     for _ in 0..20_000 {
         let text: String = (0..random.usize(1..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-        let time = [0, i64::MIN, i64::MAX - 1][random.usize(..3)];
+        let time = [0, -1 << 60, 1 << 60, i64::MAX][random.usize(..4)];
         accepted += usize::from(store.answer(&text, Timing::Instant(time)).is_ok());
     }
     ensure!(accepted > 100, "only {accepted} texts were queries");
