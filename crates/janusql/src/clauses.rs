@@ -123,7 +123,8 @@ impl<'a> Clauses<'a> {
         let source =
             reader.expect("the stream's name", |token| matches!(token.kind, Kind::Iri | Kind::BareIri))?;
         let brackets = reader.expect("the window's extent", |token| token.kind == Kind::Brackets);
-        let (extent, distinct) = extent::read(&brackets.map_err(|error| error.with_help(EXTENT_HELP))?)?;
+        let (extent, distinct, empty_ms) =
+            extent::read(&brackets.map_err(|error| error.with_help(EXTENT_HELP))?)?;
         self.check_new(&name)?;
         self.window_spans.push(name.span);
         self.windows.push(Window {
@@ -132,6 +133,7 @@ impl<'a> Clauses<'a> {
             source_span: source.span,
             on_log: says_log || !matches!(extent, Extent::Live { .. }),
             distinct,
+            empty_ms,
             extent,
         });
         Ok(())

@@ -5,7 +5,7 @@ use crate::time::{TimeError, format_duration, parse_duration, parse_instant};
 use crate::token::Token;
 use bifrons_diagnostic::{QueryError, Quoted, Result, nearest};
 
-const SETTINGS: [&str; 7] = ["RANGE", "STEP", "OFFSET", "ORIGIN", "START", "END", "DISTINCT"];
+const SETTINGS: [&str; 8] = ["RANGE", "STEP", "OFFSET", "ORIGIN", "START", "END", "DISTINCT", "EMPTY"];
 
 pub(crate) const EXTENT_HELP: &str =
     "write [RANGE PT30M STEP PT5M], [OFFSET P7D RANGE PT1H STEP PT5M] or [START 2025-03-01 END 2025-03-08]";
@@ -13,11 +13,13 @@ pub(crate) const EXTENT_HELP: &str =
 /// A setting's value in milliseconds, and its token.
 type Setting<'a> = Option<(i64, &'a Token)>;
 
-/// The window's extent, and whether it is `DISTINCT`.
-pub(crate) fn read(brackets: &Token) -> Result<(Extent, bool)> {
-    let [range, step, offset, origin, start, end, distinct] = settings(brackets)?;
+/// The window's extent, whether it is `DISTINCT`, and its `EMPTY`.
+pub(crate) fn read(brackets: &Token) -> Result<(Extent, bool, i64)> {
+    let [range, step, offset, origin, start, end, distinct, empty] = settings(brackets)?;
     let extent = match (range, start, end) {
-        (None, Some((start_ms, _)), Some((end_ms, token))) if step.or(offset).or(origin).is_none() => {
+        (None, Some((start_ms, _)), Some((end_ms, token)))
+            if step.or(offset).or(origin).or(empty).is_none() =>
+        {
             if start_ms > end_ms {
                 return Err(token.error("the window ends before it starts").with_help("swap START and END"));
             }
@@ -47,7 +49,8 @@ pub(crate) fn read(brackets: &Token) -> Result<(Extent, bool)> {
             return Err(QueryError::new(&brackets.span, message).with_help(EXTENT_HELP));
         }
     };
-    Ok((extent, distinct.is_some()))
+    let (empty_ms, step_ms) = (empty.map_or(0, |own| own.0), step.or(range).map_or(1, |own| own.0));
+    Ok((extent, distinct.is_some(), (empty_ms + step_ms - 1) / step_ms * step_ms))
 }
 
 fn positive(name: &str, (duration_ms, token): (i64, &Token)) -> Result<i64> {
@@ -60,8 +63,8 @@ fn positive(name: &str, (duration_ms, token): (i64, &Token)) -> Result<i64> {
 }
 
 /// The values in the order of [`SETTINGS`].
-fn settings(brackets: &Token) -> Result<[Setting<'_>; 7]> {
-    let mut values = [None; 7];
+fn settings(brackets: &Token) -> Result<[Setting<'_>; 8]> {
+    let mut values = [None; 8];
     let mut tokens = brackets.children.iter();
     while let Some(name) = tokens.next() {
         let index = SETTINGS.iter().position(|known| name.is(known)).ok_or_else(|| unknown(name))?;
@@ -72,8 +75,11 @@ fn settings(brackets: &Token) -> Result<[Setting<'_>; 7]> {
             let token = token.ok_or_else(|| {
                 name.error(format!("{} has no value", SETTINGS[index])).with_help(EXTENT_HELP)
             })?;
-            let parse =
-                if name.is_any(&["RANGE", "STEP", "OFFSET"]) { parse_duration } else { parse_instant };
+            let parse = if name.is_any(&["RANGE", "STEP", "OFFSET", "EMPTY"]) {
+                parse_duration
+            } else {
+                parse_instant
+            };
             let value_ms = parse(token.text.trim_matches(['"', '\'']))
                 .map_err(|TimeError { message, help }| token.error(message).with_help(help))?;
             (value_ms, token)

@@ -74,6 +74,8 @@ pub struct Window {
     pub on_log: bool,
     /// Whether aggregates count a repeated triple once.
     pub distinct: bool,
+    /// For how long a group that has had rows stays, empty. It is a multiple of the step, and 0 without `EMPTY`.
+    pub empty_ms: i64,
     /// The events that it holds.
     pub extent: Extent,
 }

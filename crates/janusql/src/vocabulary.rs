@@ -42,7 +42,8 @@ const FUNCTIONS: [(RangeInclusive<usize>, &str); 8] = [
 const EXTENSION_AGGREGATES: [&str; 4] = ["stddev", "variance", "quantile", "slope"];
 
 const EXTENSION_FUNCTIONS: &str = "time abs_diff relative_change zscore absolute_threshold_exceeded \
-    relative_threshold_exceeded catch_up volatility_increase is_outlier trend_divergent";
+    relative_threshold_exceeded catch_up volatility_increase is_outlier trend_divergent usual unusual \
+    usual_low usual_high";
 
 /// The `q` of `fn:quantile(?v, q)`, which the algebra carries in the name of a one-argument aggregate.
 pub fn quantile_of(aggregate: &NamedNode) -> Option<f64> {

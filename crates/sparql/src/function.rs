@@ -6,8 +6,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, TimestampMillisecondType};
+use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::datatypes::{DataType, Float64Type, TimestampMillisecondType};
 use bifrons_engine::Result;
 use bifrons_term::{Expression, Lexicon, TERM_TYPE, Term, UnknownFunction, column};
 use datafusion::logical_expr::{
@@ -16,6 +16,7 @@ use datafusion::logical_expr::{
 use oxrdf::Variable;
 use spargebra::algebra::{self, GraphPattern};
 
+use crate::aggregates::{float, statistic};
 use crate::language::unreadable;
 use crate::print;
 
@@ -35,12 +36,17 @@ pub(crate) enum Helper {
     DateTime,
     /// A flag as an `xsd:boolean`.
     Boolean,
+    /// A number as a float, and anything else as NaN.
+    Float,
+    /// A float as an `xsd:double`.
+    Double,
     /// The argument that the first argument, an integer, numbers.
     Choose,
 }
 
 impl Helper {
-    const ALL: [Self; 5] = [Self::Spell, Self::OrderKey, Self::DateTime, Self::Boolean, Self::Choose];
+    const ALL: [Self; 7] =
+        [Self::Float, Self::Double, Self::Spell, Self::OrderKey, Self::DateTime, Self::Boolean, Self::Choose];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -48,6 +54,8 @@ impl Helper {
             Self::OrderKey => "its place in the order",
             Self::DateTime => "the instant",
             Self::Boolean => "whether it matched",
+            Self::Float => "its float",
+            Self::Double => "its term",
             Self::Choose => "the term of the template",
         }
     }
@@ -141,6 +149,7 @@ impl ScalarUDFImpl for Function {
         Ok(match self.kernel {
             Kernel::Test(_) => DataType::Boolean,
             Kernel::Helper(Helper::Spell, _) => DataType::Utf8,
+            Kernel::Helper(Helper::Float, _) => DataType::Float64,
             Kernel::Helper(Helper::OrderKey, _) => DataType::LargeBinary,
             Kernel::Value(_) | Kernel::Helper(..) => TERM_TYPE,
         })
@@ -163,6 +172,16 @@ fn help(helper: Helper, columns: &[ArrayRef], lexicon: &Lexicon) -> ArrayRef {
     column::from_terms(match helper {
         Helper::Spell => return Arc::new(column::spell(first, lexicon)),
         Helper::OrderKey => return column::order_keys(first, lexicon),
+        Helper::Float => {
+            return Arc::new(Float64Array::from_iter_values(
+                column::terms(first).iter().map(|&id| float(id, lexicon)),
+            ));
+        }
+        Helper::Double => first
+            .as_primitive::<Float64Type>()
+            .iter()
+            .map(|value| statistic(value.unwrap_or(f64::NAN)))
+            .collect(),
         Helper::DateTime => first
             .as_primitive::<TimestampMillisecondType>()
             .values()

@@ -5,12 +5,13 @@
 
 use bifrons_janusql::quantile_of;
 
-use oxrdf::Variable;
+use oxrdf::{Literal, Variable};
 use spargebra::algebra::{AggregateExpression, AggregateFunction, Expression, GraphPattern};
 
 use super::context::Context;
 use super::join::Mode;
 use super::pass::Member;
+use super::seasons::Call;
 use super::solutions::Solutions;
 use super::solutions::build::{bound, var};
 use super::{Lowering, Result};
@@ -30,6 +31,11 @@ impl Wanted<'_> {
     pub(super) fn count_of_rows(result: Variable) -> Self {
         Self { result, function: Aggregate::Count, argument: Argument::Solution, distinct: false }
     }
+}
+
+/// The aggregates that are bound even without a row, with their values then.
+fn of_nothing(wanted: &[Wanted]) -> Vec<(Variable, Literal)> {
+    wanted.iter().filter_map(|one| Some((one.result.clone(), one.function.of_nothing()?))).collect()
 }
 
 #[derive(Clone, PartialEq)]
@@ -64,11 +70,17 @@ impl<'a> Lowering<'a> {
         aggregates: &'a [(Variable, AggregateExpression)],
         context: &Context<'a>,
     ) -> Result<Solutions> {
-        let wanted = aggregates
-            .iter()
-            .map(|(result, aggregate)| self.wanted(result, aggregate))
-            .collect::<Result<_>>()?;
-        self.aggregate(input, &keys.iter().cloned().collect(), wanted, context)
+        let (keys, mut wanted, mut calls) = (keys.iter().cloned().collect(), Vec::new(), Vec::new());
+        for (result, aggregate) in aggregates {
+            match Call::hoisted(aggregate) {
+                Some(call) => calls.push((result, call)),
+                None => wanted.push(self.wanted(result, aggregate)?),
+            }
+        }
+        let (defaults, all_keys) = (of_nothing(&wanted), context.with_carried(&keys));
+        let groups = self.aggregate(input, &keys, wanted, context)?;
+        let groups = self.keep_empty(groups, (input, &all_keys), defaults, context)?;
+        self.seasons(groups, &all_keys, &calls)
     }
 
     fn wanted(&self, result: &Variable, aggregate: &'a AggregateExpression) -> Result<Wanted<'a>> {
@@ -114,8 +126,7 @@ impl<'a> Lowering<'a> {
     ) -> Result<Solutions> {
         // Under `GRAPH ?g` or `EXISTS`, a case without rows still has its one group. A count shows which those are.
         let marker = context.cases.as_ref().filter(|_| keys.is_empty()).map(|_| self.names.fresh("rows"));
-        let defaults: Vec<_> =
-            wanted.iter().filter_map(|one| Some((one.result.clone(), one.function.of_nothing()?))).collect();
+        let defaults = of_nothing(&wanted);
         wanted.extend(marker.clone().map(Wanted::count_of_rows));
 
         let (all_keys, mut joined) = (context.with_carried(keys), None);
@@ -131,16 +142,23 @@ impl<'a> Lowering<'a> {
         if let (Some(marker), Some(cases)) = (marker, &context.cases) {
             let output = groups.variables();
             groups = self.join(cases.clone(), groups, Mode::Optional, None, &output)?;
-            for (result, default) in defaults {
-                let value = Expression::If(
-                    Box::new(bound(&marker)),
-                    Box::new(var(&result)),
-                    Box::new(default.into()),
-                );
-                groups = self.extend(groups, &result, &value)?;
-            }
+            groups = self.or_defaults(groups, &marker, defaults)?;
         }
         Ok(groups)
+    }
+
+    /// Gives the groups in which `marker` is unbound their aggregates of nothing.
+    pub(super) fn or_defaults(
+        &self,
+        groups: Solutions,
+        marker: &Variable,
+        defaults: Vec<(Variable, Literal)>,
+    ) -> Result<Solutions> {
+        defaults.into_iter().try_fold(groups, |groups, (result, default)| {
+            let value =
+                Expression::If(Box::new(bound(marker)), Box::new(var(&result)), Box::new(default.into()));
+            self.extend(groups, &result, &value)
+        })
     }
 
     fn passes(

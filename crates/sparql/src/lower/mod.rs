@@ -15,6 +15,7 @@ mod modifiers;
 mod names;
 mod pass;
 mod path;
+mod seasons;
 mod solutions;
 mod triple;
 
@@ -55,7 +56,9 @@ fn schedule(query: &Query, catalog: &dyn Catalog) -> Schedule {
         if let Window::Sliding(sliding) = window(declared.extent) {
             schedule.grids.push(sliding.grid);
             if is_live(declared) || !query.windows.iter().any(is_live) {
-                schedule.drivers.push((catalog.stream(index).to_owned(), sliding));
+                schedule
+                    .drivers
+                    .push((catalog.stream(index).to_owned(), sliding.widened(declared.empty_ms, 0)));
             }
         }
     }
@@ -74,6 +77,13 @@ fn window(extent: Extent) -> Window {
             sliding(offset_ms, range_ms, step_ms, origin_ms)
         }
         Extent::Fixed { start_ms, end_ms } => Window::Fixed(Span::through(start_ms, end_ms)),
+    }
+}
+
+fn grid(window: Window) -> Option<Grid> {
+    match window {
+        Window::Sliding(sliding) => Some(sliding.grid),
+        Window::Fixed(_) => None,
     }
 }
 

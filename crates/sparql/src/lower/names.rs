@@ -33,6 +33,7 @@ impl Names {
         let mut names =
             Self { taken, unspelled: Variables::new(), blank: Variables::new(), times: HashMap::new() };
         names.rename(root(&mut query.sparql));
+        super::seasons::hoist(root(&mut query.sparql), &mut names);
         if let Some(baseline) = &mut query.baseline {
             names.rename(&mut baseline.block);
         }

@@ -11,8 +11,9 @@ use datafusion::logical_expr::{Expr, lit};
 use oxrdf::Variable;
 use spargebra::algebra::{Expression, Function as Builtin};
 
+use super::seasons::Call;
 use super::{Lowering, Result};
-use crate::analysis::Variables;
+use crate::analysis::{Variables, each_operand};
 use crate::function::{Function, Helper};
 use crate::language::{Table, json};
 
@@ -220,6 +221,11 @@ impl Lowering<'_> {
         test: bool,
         value: impl Fn(&Variable) -> Expr,
     ) -> Result<Expr> {
+        let mut misplaced = None;
+        each_operand(&mut expression.clone(), &mut |operand| {
+            misplaced = misplaced.take().or_else(|| Some(self.misplaced(&Call::of(operand)?)));
+        });
+        misplaced.map_or(Ok(()), Err)?;
         let function = Function::expression(expression, test, self.base_iri(), &self.language.lexicon);
         let function = function.map_err(|error| self.refuse(error.iri(), error.to_string(), None))?;
         let arguments = function.variables().iter().map(value).collect();

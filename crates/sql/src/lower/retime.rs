@@ -41,12 +41,12 @@ impl Lowered {
                 Window::Sliding(on_instant.filter(|_| scan.window == Window::Sliding(each_event()))?);
             Some(Scan { window, ..scan.clone() })
         };
-        let mut own = None;
+        let own = value.and_then(Expr::try_as_col).and_then(|own| self.value(own)?.name.clone());
         if let Some(relation) = self.relation.rescan(&rescan) {
             self.relation = relation;
         } else {
             let (column, time, window) = match value.filter(|_| on_instant.is_none()) {
-                Some(value) => (own.insert(self.column_as(value, &time::data_type())?).clone(), time, window),
+                Some(value) => (self.column_as(value, &time::data_type())?, time, window),
                 None => (self.instant()?, Time::exact(0), on_instant.unwrap_or(window)),
             };
             self.make_single()?;
@@ -57,7 +57,9 @@ impl Lowered {
         let (least_ms, most_ms) = (-window.offset_ms, window.range_ms - 1 - window.offset_ms);
         for value in &mut self.values {
             value.time = match value.time {
-                _ if own.is_some() && value.name == own => Some(Time::exact(0).plus(least_ms, most_ms)),
+                _ if own.is_some() && value.name == own && on_instant.is_none() => {
+                    Some(Time::exact(0).plus(least_ms, most_ms))
+                }
                 Some(other) => {
                     let other = if matches!(other.tie, Tie::Exact) { other } else { other.loosened() };
                     Some(other.plus(least_ms - time.lead_ms.1, most_ms - time.lead_ms.0))

@@ -208,7 +208,13 @@ impl Over {
 
 impl SortKey {
     fn ranks(&self, batch: &RecordBatch) -> Result<Vec<f64>> {
-        let numbers = cast(&batch[self.column.as_str()], &DataType::Float64)?;
+        let keys = &batch[self.column.as_str()];
+        let numbers = match keys.data_type() {
+            DataType::Timestamp(..) | DataType::Date32 | DataType::Date64 => {
+                cast(&cast(keys, &bifrons_formats::time::data_type())?, &DataType::Float64)?
+            }
+            _ => cast(keys, &DataType::Float64)?,
+        };
         let null = if self.nulls_first { f64::NEG_INFINITY } else { f64::INFINITY };
         let rank = |number: f64| {
             let number = if number.is_nan() { f64::MAX } else { number };

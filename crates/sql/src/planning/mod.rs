@@ -65,8 +65,13 @@ fn optimise(plan: LogicalPlan) -> Result<Logical> {
     let plan = LIBRARY.analyzer().execute_and_check(plan, LIBRARY.config_options(), |_, _| {})?;
     let mut rules = Optimizer::new().rules;
     rules.retain(|rule| !RULES_LEFT_OUT.contains(&rule.name()));
-    let context = OptimizerContext::new_with_config_options(Arc::clone(LIBRARY.config_options()));
-    Ok(Logical { plan: Optimizer::with_rules(rules).optimize(plan, &context, |_, _| {})?, reads_clock })
+    // The last rules read nested fields as early as they can. Where they trip over equal names, they are passed over.
+    let last = rules.split_off(rules.iter().position(|rule| rule.name().contains("leaf")).unwrap_or(0));
+    rules.extend(last.last().cloned());
+    let context = || OptimizerContext::new_with_config_options(Arc::clone(LIBRARY.config_options()));
+    let plan = Optimizer::with_rules(rules).optimize(plan, &context(), |_, _| {})?;
+    let plan = Optimizer::with_rules(last).optimize(plan, &context().with_skip_failing_rules(true), |_, _| {})?;
+    Ok(Logical { plan, reads_clock })
 }
 
 struct Planner<'a> {

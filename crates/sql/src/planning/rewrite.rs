@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 
 use bifrons_engine::{Error, Result};
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, FunctionArg, GroupByExpr, Query, SelectItem, Spanned, TableFactor, TableWithJoins, VisitMut,
-    VisitorMut, visit_expressions, visit_expressions_mut,
+    self, Expr, FunctionArg, GroupByExpr, NamedWindowDefinition, NamedWindowExpr, Query, SelectItem, Spanned,
+    TableFactor, TableWithJoins, VisitMut, VisitorMut, WindowType, visit_expressions, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use itertools::Itertools;
@@ -42,6 +42,7 @@ impl VisitorMut for Rewriter {
     type Break = Error;
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        named_windows(select);
         group_window(select)
             .and_then(|()| session_keys(select))
             .map_or_else(ControlFlow::Break, ControlFlow::Continue)
@@ -111,6 +112,20 @@ fn date_pattern(mut java: &str) -> Option<String> {
         java = rest;
     }
     Some(own)
+}
+
+/// Writes out the named windows in `QUALIFY`, where DataFusion does not find them.
+fn named_windows(select: &mut ast::Select) {
+    let _ = visit_expressions_mut(&mut select.qualify, |value| {
+        if let Expr::Function(ast::Function { over: Some(over), .. }) = value
+            && let WindowType::NamedWindow(name) = over
+            && let Some(NamedWindowDefinition(_, NamedWindowExpr::WindowSpec(own))) =
+                select.named_window.iter().find(|known| known.0.value == name.value)
+        {
+            *over = WindowType::WindowSpec(own.clone());
+        }
+        ControlFlow::<()>::Continue(())
+    });
 }
 
 /// Makes a table function of `GROUP BY TUMBLE(time, …)`, and columns of `TUMBLE_START(…)` and `TUMBLE_END(…)`.

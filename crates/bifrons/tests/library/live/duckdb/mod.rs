@@ -29,6 +29,7 @@ import datetime, duckdb, json, os, sys
 os.chdir(sys.argv[1])
 db = duckdb.connect()
 db.sql("SET TimeZone = 'UTC'")
+db.sql("CREATE MACRO date_bin(step, time) AS time_bucket(step, time)")
 for name in "ab":
     db.sql(f"CREATE TABLE {name} AS SELECT * REPLACE (epoch_ms(time) AS time) FROM '{name}.csv'")
 db.sql("CREATE TABLE names AS FROM read_csv('names.csv', header = true)")

@@ -98,7 +98,8 @@ impl Generator {
             9 => {
                 let end = self.pick(&["CURRENT ROW", "INTERVAL '10' MINUTE PRECEDING", "INTERVAL '25' MINUTE FOLLOWING"]);
                 let call = self.pick(&["count(v)", "sum(x)", "min(x)"]);
-                with_x(&format!("{call} OVER (PARTITION BY k ORDER BY time RANGE BETWEEN {} PRECEDING AND {end})::DOUBLE", minutes(50)))
+ let time = self.pick(&["time", "date_bin(INTERVAL '15' MINUTE, time + INTERVAL '7' MINUTE)"]);
+                with_x(&format!("{call} OVER (PARTITION BY k ORDER BY {time} RANGE BETWEEN {} PRECEDING AND {end})::DOUBLE", minutes(50)))
             }
             10 => {
                 let id = "e.id * 10 + coalesce(length(n.name), 0)";
