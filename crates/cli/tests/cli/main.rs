@@ -15,6 +15,8 @@ mod mqtt_broker;
 mod mqtt_safety;
 mod mqtt_sinks;
 mod pipelines;
+mod prometheus;
+mod prometheus_peer;
 mod replay;
 mod serve_aarhus;
 mod serve_client;
@@ -54,6 +56,8 @@ fn main() -> Result<ExitCode> {
     trials.extend(mqtt_safety::trials());
     trials.extend(mqtt_sinks::trials());
     trials.extend(pipelines::trials());
+    trials.extend(prometheus::trials());
+    trials.extend(prometheus_peer::trials());
     trials.extend(replay::trials());
     trials.extend(serve_aarhus::trials());
     trials.extend(serve_client::trials());

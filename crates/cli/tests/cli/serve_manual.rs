@@ -20,6 +20,9 @@ pub fn trials() -> Vec<Trial> {
     vec![
         trial("serve_manual::server.md", || check("server.md")),
         trial_needing("serve_manual::api.md", clients, |_| check("api.md")),
+        trial_needing("serve_manual::prometheus.md", crate::mqtt_broker::program("curl"), |_| {
+            check("prometheus.md")
+        }),
     ]
 }
 
