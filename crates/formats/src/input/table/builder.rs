@@ -141,13 +141,14 @@ impl TableBuilder {
         envelope: &Envelope<'_>,
     ) -> Result<(), Option<usize>> {
         self.check(b"", format).map_err(|_| None)?;
-        let is_new_csv = format == InputFormat::Csv && self.csv.is_none();
+        let is_raw = self.table.options.is_raw();
+        let is_new_csv = format == InputFormat::Csv && self.csv.is_none() && !is_raw;
         if is_new_csv {
             self.csv =
                 Some(Syntax::detect(cursor, format, &self.template).map_err(|_| None)?).filter(has_columns);
         }
         let syntax = match format {
-            _ if self.table.options.is_raw() => &Syntax::Raw,
+            _ if is_raw => &Syntax::Raw,
             InputFormat::Csv => self.csv.as_ref().ok_or(None)?,
             _ => &Syntax::Json { is_lines: true },
         };
