@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, take_record_batch};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
+use arrow::compute::{cast, concat_batches, take_record_batch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMillisecondType};
 use bifrons_engine::Streams;
 use bifrons_formats::input::{self, InputFormat, ReadOptions, TableBuilder, TableOptions};
 use bifrons_formats::output::Shape;
-use bifrons_formats::quads;
+use bifrons_formats::{quads, time};
 use bifrons_log::{Commit, Kind, StreamSpec, StreamView, TIME};
 use itertools::Itertools;
+use oxrdf::Literal;
+use oxrdf::vocab::xsd;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -180,9 +182,31 @@ impl Store {
         }
         let all = concat_batches(&shown, &batches)?;
         let backwards: UInt32Array = (0..all.num_rows() as u32).rev().collect();
-        let shape = if stream.spec().kind == Kind::Quads { Shape::Solutions } else { Shape::Rows };
-        Ok((take_record_batch(&all, &backwards)?, shape))
+        let newest = take_record_batch(&all, &backwards)?;
+        Ok(if stream.spec().kind == Kind::Quads {
+            (as_terms(&newest)?, Shape::Solutions)
+        } else {
+            (newest, Shape::Rows)
+        })
     }
+}
+
+/// RDF events as solutions, in which the time is a term too.
+fn as_terms(events: &RecordBatch) -> Result<RecordBatch> {
+    let literal = |ms| Literal::new_typed_literal(time::format(ms), xsd::DATE_TIME).to_string();
+    let mut columns = Vec::<(_, ArrayRef)>::new();
+    for (field, column) in events.schema_ref().fields().iter().zip(events.columns()) {
+        columns.push((
+            field.name(),
+            match column.as_primitive_opt::<TimestampMillisecondType>() {
+                Some(times) => {
+                    Arc::new(StringArray::from_iter_values(times.values().iter().copied().map(literal)))
+                }
+                None => cast(column, &DataType::Utf8)?,
+            },
+        ));
+    }
+    Ok(RecordBatch::try_from_iter(columns)?)
 }
 
 /// The names and types of a stream's columns, as its users know them.

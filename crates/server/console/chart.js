@@ -60,7 +60,7 @@ export class Chart {
       const layout = {
         width,
         height,
-        margin: { l: 8, r: 8, t: 8, b: 8 },
+        margin: { l: 8, r: 8, t: 8, b: 40, pad: 6 },
         font: { family: getComputedStyle(document.body).fontFamily, color: colour("muted") },
         colorway: colour("series").split(","),
         paper_bgcolor: "transparent",

@@ -12,10 +12,11 @@ import { button, card, field, heading, note, problem, tabs } from "./widgets.js"
 import { RESULTS_SHOWN } from "./query-page.js";
 
 /** @import { Checked, Language, Stream } from "./api.js" */
-/** @typedef {{language: Language, text: string, stepMs?: number}} Draft */
+/** @typedef {{language: Language, text: string, name?: string, stepMs?: number}} Draft */
 
 const DRAFT = "bifrons.draft";
 const CHECK_DELAY_MS = 300;
+const TIME_HINT = "Such as 2025-01-13 or 2025-01-13 08:00";
 
 /** Keeps what the editor shows next, in this tab. @param {Draft} draft */
 export function saveDraft(draft) {
@@ -32,7 +33,7 @@ export async function editorPage(main, signal, name) {
   });
   fill(
     main,
-    heading("Editor"),
+    heading("Editor", editor.registration),
     element("div", { class: "columns" }, editor.element, picker.element),
     editor.outcome,
   );
@@ -51,9 +52,9 @@ class Editor {
   #verdict = element("div", { class: "verdict", "aria-live": "polite" });
   #step = element("input", { value: "1m", size: 5, oninput: () => this.#changed() });
   #stepField = field("Step", this.#step);
-  #from = element("input", { type: "datetime-local" });
-  #to = element("input", { type: "datetime-local" });
-  #name = element("input", { name: "name", required: true, size: 14, placeholder: "A name" });
+  #from = element("input", { name: "from", size: 16, placeholder: "the first event", title: TIME_HINT });
+  #to = element("input", { name: "to", size: 16, placeholder: "the last event", title: TIME_HINT });
+  #name = element("input", { name: "name", required: true, size: 18 });
   #checking = new AbortController();
   #running = new AbortController();
   #timer = 0;
@@ -65,7 +66,7 @@ class Editor {
     const run = button("Backtest", () => this.run(), { class: "primary", title: "Ctrl+Enter" });
     const range = element(
       "div",
-      { class: "row" },
+      { class: "row inline" },
       field("From", this.#from),
       field("To", this.#to),
       this.#stepField,
@@ -75,21 +76,17 @@ class Editor {
       event.preventDefault();
       this.#register();
     };
-    const actions = [field("Keep it running", this.#name), element("button", {}, "Register")];
-    const footer = element(
-      "div",
-      { class: "row between" },
-      range,
-      element("form", { class: "row", onsubmit }, actions),
-    );
-    this.element = card("", this.#languages, this.code.element, this.#verdict, footer);
+    const actions = [field("Name", this.#name), element("button", {}, "Register")];
+    this.registration = element("form", { class: "row inline", onsubmit }, actions);
+    this.element = card("", this.#languages, this.code.element, this.#verdict, range);
     this.element.addEventListener("keydown", (event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.run();
     });
   }
 
   /** @param {Draft} draft */
-  open({ language, text, stepMs }) {
+  open({ language, text, name = "", stepMs }) {
+    this.#name.value = name;
     const choose = (/** @type {string} */ chosen) =>
       this.code.set(/** @type {Language} */ (chosen), this.code.text);
     fill(this.#languages, tabs("Language", Object.entries(format.LANGUAGES), language, choose));
@@ -103,7 +100,7 @@ class Editor {
   }
 
   #changed() {
-    saveDraft({ language: this.code.language, text: this.code.text });
+    saveDraft({ language: this.code.language, text: this.code.text, name: this.#name.value });
     this.#stepField.hidden = this.code.language !== "promql";
     this.#checking.abort();
     clearTimeout(this.#timer);
@@ -138,9 +135,7 @@ class Editor {
     if (!checked) return;
     this.#running.abort();
     this.#running = new AbortController();
-    const [from, to] = [this.#from, this.#to].map(({ value }) =>
-      value ? Date.parse(`${value}Z`) : undefined,
-    );
+    const [from, to] = [this.#from, this.#to].map(({ value }) => instant(value.trim()));
     const signal = AbortSignal.any([this.#signal, this.#running.signal]);
     await backtest(this.outcome, { ...this.#request(), from, to }, checked, signal);
   }
@@ -166,6 +161,13 @@ class Editor {
       this.#refuse(error);
     }
   }
+}
+
+/** Completes a date, or a time without its zone. The server judges all else. @param {string} text */
+function instant(text) {
+  const [, day, time = "00:00", seconds = ":00"] =
+    /^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)(:[\d.]+)?)?$/.exec(text) ?? [];
+  return day ? `${day}T${time}${seconds}Z` : text || undefined;
 }
 
 /** @param {Checked} checked */

@@ -33,7 +33,7 @@ export class Episodes {
       (one, other) => other[1].length - one[1].length,
     );
     const drawn = byCount.slice(0, SERIES_DRAWN_MAX).reverse();
-    this.#chart.element.style.height = `${48 + 22 * drawn.length}px`;
+    this.#chart.element.style.height = `${56 + 22 * drawn.length}px`;
     this.#chart.draw(() => timeline(drawn));
 
     /** @type {Parameters<typeof table<Episode>>[1]} */
@@ -44,6 +44,8 @@ export class Episodes {
       ["Instants", ({ instants }) => format.count(instants), "number"],
       [measure && `Peak ${measure}`, ({ peak }) => format.cell(peak), "number"],
     ];
+    const strongest = episodes.toSorted((one, other) => Math.abs(other.peak ?? 0) - Math.abs(one.peak ?? 0));
+    const listed = new Set(strongest.slice(0, TABLE_ROWS_MAX));
     const others = byCount.length > 1 ? `, for ${format.count(byCount.length)} series` : "";
     const cut = byCount.length > drawn.length ? ` The chart has the ${drawn.length} that fire most.` : "";
     fill(
@@ -53,10 +55,10 @@ export class Episodes {
       ),
       this.#chart.element,
       table(
-        episodes.slice(0, TABLE_ROWS_MAX),
+        episodes.filter((episode) => listed.has(episode)),
         columns.filter(([title]) => title),
       ),
-      episodes.length > TABLE_ROWS_MAX && note(`These are the first ${TABLE_ROWS_MAX}.`),
+      episodes.length > TABLE_ROWS_MAX && note(`These are the ${TABLE_ROWS_MAX} with the highest peaks.`),
     );
     return episodes.length;
   }

@@ -5,13 +5,15 @@ import { iri, isoDuration, promqlDuration, promqlSelector, sqlInterval, sqlName 
 
 /** @import { Contents, Language, Stream } from "./api.js" */
 
-/** @typedef {{title: string, language: Language, text: string, stepMs?: number}} Example */
-/** @typedef {{stream: Stream, value: string, key: string}} Subject What the examples are about. Either may be "". */
+/** @typedef {{title: string, language: Language, text: string, name?: string, stepMs?: number}} Example */
+/** @typedef {{stream: Stream, contents: Contents, value: string, key: string}} Subject `value` and `key` may be "". */
 /** @typedef {{stepMs: number, periodMs: number, periods: number, when: string}} Rhythm */
 
 /** About how many instants an example has over the whole stream. */
 const INSTANTS = 6000;
-const NUMERIC = /^(DOUBLE|REAL|FLOAT|DECIMAL|\w*INT)/;
+/** How the names of the three examples in each language end. */
+const NAMES = ["over_time", "against_usual", "unusual"];
+const NUMERIC = /^(DOUBLE|REAL|DECIMAL.*\)|\w*INT)$/;
 
 /** @param {Stream} stream */
 export function spanMs(stream) {
@@ -36,11 +38,13 @@ export function candidates(stream, { newest, names }) {
   // Events that share a time must differ in what they are about, even if that is a number.
   const sharesTimes = new Set(newest.map((row) => row[stream.time_column ?? ""])).size < newest.length / 2;
   const key =
-    named(/^VARCHAR/)[0] ?? (sharesTimes && named(NUMERIC).length > 1 ? named(/INT/)[0] : undefined);
+    named(/^VARCHAR$/)[0] ?? (sharesTimes && named(NUMERIC).length > 1 ? named(/^\w*INT$/)[0] : undefined);
   const isId = (/** @type {string} */ name) => Number(name === key || /(^id|_id|Id|ID)$/.test(name));
   return {
     values: named(NUMERIC).sort((one, other) => isId(one) - isId(other)),
-    keys: [...new Set([key ?? "", "", ...named(/^VARCHAR|INT|BOOLEAN/)])],
+    keys: [
+      ...new Set([key ?? "", "", ...named(/^(VARCHAR|\w*INT|BOOLEAN)$/).filter(() => columns.length > 1)]),
+    ],
   };
 }
 
@@ -61,7 +65,11 @@ export function examples(subject) {
   const write = { table: sql, rdf: janusql, metrics: promql, static_table: undefined }[
     stream.kind ?? "static_table"
   ];
-  return [...(write?.(subject, rhythm(stream)) ?? []), { title: "Some rows", language: "sql", text: all }];
+  const own = (write?.(subject, rhythm(stream)) ?? []).map((each, index) => ({
+    ...each,
+    name: `${stream.name}_${NAMES[index]}`,
+  }));
+  return [...own, { title: "Some rows", language: "sql", text: all }];
 }
 
 /** @param {Subject} subject @param {Rhythm} rhythm @returns {Example[]} */
@@ -118,16 +126,21 @@ function janusql({ stream, value }, { stepMs, periodMs, periods, when }) {
 }
 
 /** @param {Subject} subject @param {Rhythm} rhythm @returns {Example[]} */
-function promql({ value }, { stepMs, periodMs, periods, when }) {
-  const range = `${promqlSelector(value)}[${promqlDuration(Math.max(stepMs, 5 * MINUTE_MS))}]`;
+function promql({ stream, contents, value }, { stepMs, periodMs, periods, when }) {
+  const series = contents.names.reduce((sum, { count }) => sum + count, 0);
+  const scrapeMs = (spanMs(stream) * series) / stream.events;
+  const range = `${promqlSelector(value)}[${promqlDuration(roundDuration(Math.max(stepMs, 3 * scrapeMs)))}]`;
   const isCounter = /_(total|count|sum|bucket)$/.test(value);
   const [measure, period] = [
     isCounter ? `sum(rate(${range}))` : `avg(avg_over_time(${range}))`,
     promqlDuration(periodMs),
   ];
+  const band = ["low", "high"].map(
+    (edge) => `label_replace(usual_${edge}(${measure}, ${period}, ${periods}), "band", "${edge}", "", "")`,
+  );
   return [
     [isCounter ? "Rate" : "Mean", measure],
-    [`Against earlier ${when}`, `${measure}\n  / usual(${measure}, ${period}, ${periods})`],
+    [`Against earlier ${when}`, [measure, ...band].join("\nor ")],
     ["Only when unusual", `abs(unusual(${measure}, ${period}, ${periods})) > 6`],
   ].map(([title = "", text = ""]) => ({ title, language: "promql", text, stepMs }));
 }

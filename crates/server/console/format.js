@@ -46,7 +46,7 @@ export function wholeUnits(ms) {
 
 /** The shortest round duration that is at least `ms`. @param {number} ms */
 export function roundDuration(ms) {
-  const seconds = [1, 5, 10, 30, 60, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600];
+  const seconds = [1, 5, 10, 30, 60, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600];
   return (
     seconds.map((each) => each * SECOND_MS).find((each) => each >= ms) ?? Math.ceil(ms / DAY_MS) * DAY_MS
   );

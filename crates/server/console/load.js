@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { address, element } from "./dom.js";
 import { count, size } from "./format.js";
-import { ask, button, field, note, offer } from "./widgets.js";
+import { ask, button, field, note } from "./widgets.js";
 
 /** @typedef {{events: number, repeated: boolean, skipped: number, first_skipped?: string}} Stored */
 
@@ -19,25 +19,40 @@ async function load(file, stream) {
       .replace(/[^\p{L}\d]+/gu, "_")
       .toLowerCase();
   const name = element("input", { name: "stream", value: usual, required: true });
-  const units = ["", "s", "ms", "us", "ns"].map(
-    (unit) => /** @type {[string, string]} */ ([unit, unit || "Detect"]),
-  );
   const options = {
     time: element("input", { placeholder: "Detect" }),
     time_zone: element("input", { placeholder: "UTC" }),
-    time_unit: offer(element("select"), units),
+    time_unit: choice("s", "ms", "us", "ns"),
+    date_order: choice("dmy", "mdy"),
+    header: choice("true", "false"),
+    separator: choice(",", ";", "|", "tab"),
+    decimal: choice(".", ","),
+    text: element("input", { placeholder: "zip, version" }),
   };
-  const [skipBad, progress] = [element("input", { type: "checkbox" }), element("progress", { hidden: true })];
+  const [isStatic, skipBad] = [
+    element("input", { type: "checkbox" }),
+    element("input", { type: "checkbox" }),
+  ];
+  const progress = element("progress", { hidden: true });
+  const rare = [
+    field("Time unit", options.time_unit),
+    field("Date order", options.date_order),
+    field("Header", options.header),
+    field("Separator", options.separator),
+    field("Decimal mark", options.decimal),
+    field("Keep as text", options.text),
+  ];
   const fields = [
-    note(`${file.name}, ${size(file.size)}. If the stream exists, the file is added to it.`),
-    field("Stream", name),
-    field("Time column, or predicate", options.time),
+    note(`${file.name}, ${size(file.size)}`),
+    field("Stream, new or existing", name),
     element(
       "div",
-      { class: "row" },
+      { class: "pairs" },
+      field("Time column or predicate", options.time),
       field("Time zone", options.time_zone),
-      field("Epoch unit", options.time_unit),
     ),
+    element("details", {}, element("summary", {}, "More options"), element("div", { class: "pairs" }, rare)),
+    element("label", { class: "check" }, isStatic, "It has no times: keep it as a static table"),
     element("label", { class: "check" }, skipBad, "Leave out bad lines"),
     progress,
   ];
@@ -45,11 +60,13 @@ async function load(file, stream) {
   const send = async () => {
     const given = Object.entries(options).map(([key, input]) => [key, input.value.trim()]);
     const all = [["file_name", file.name], ["skip_bad", `${skipBad.checked}`], ...given];
-    const url =
-      api.path`api/streams/${name.value}/load?` + new URLSearchParams(all.filter(([, value]) => value));
+    const route = isStatic.checked
+      ? api.path`api/tables/${name.value}`
+      : api.path`api/streams/${name.value}/load`;
+    const url = `${route}?${new URLSearchParams(all.filter(([, value]) => value))}`;
     progress.hidden = false;
     const stored = api
-      .call(url, { body: file, signal: leaving.signal })
+      .call(url, { method: isStatic.checked ? "PUT" : "POST", body: file, signal: leaving.signal })
       .finally(() => (progress.hidden = true));
     outcomes.set(name.value, describe(file, await stored));
   };
@@ -58,6 +75,16 @@ async function load(file, stream) {
   if (!isLoaded) return;
   if (location.hash === address("streams", name.value)) dispatchEvent(new Event("hashchange"));
   else location.hash = address("streams", name.value);
+}
+
+/** @param {...string} words */
+function choice(...words) {
+  return element(
+    "select",
+    {},
+    new Option("Detect", ""),
+    words.map((word) => new Option(word)),
+  );
 }
 
 /** @param {File} file @param {Stored} stored */

@@ -15,6 +15,8 @@ export class ExamplePicker {
   #key = element("select", { onchange: () => this.#list() });
   #fields = [field("Stream", this.#stream), field("Value", this.#value), field("For each", this.#key)];
   #buttons = element("div", { class: "examples" });
+  /** @type {{stream: Stream, contents: api.Contents} | undefined} */
+  #about;
   #streams;
   #signal;
 
@@ -30,7 +32,7 @@ export class ExamplePicker {
     );
     this.element = card(
       "Examples",
-      own[0] ? [element("div", { class: "row" }, this.#fields), this.#buttons] : none,
+      own[0] ? [element("div", { class: "subject" }, this.#fields), this.#buttons] : none,
     );
   }
 
@@ -43,7 +45,9 @@ export class ExamplePicker {
       this.#streams.map((each) => [each.name, each.name]),
       stream.name,
     );
-    const { values, keys } = candidates(stream, await api.contents(stream.name, this.#signal));
+    const contents = await api.contents(stream.name, this.#signal);
+    const { values, keys } = candidates(stream, contents);
+    this.#about = { stream, contents };
     const measures = stream.kind === "table" ? [...values, ""] : values;
     offer(
       fill(this.#value),
@@ -51,15 +55,16 @@ export class ExamplePicker {
     );
     offer(
       fill(this.#key),
-      keys.map((key) => [key, key || "–"]),
+      keys.map((key) => [key, key || "All together"]),
     );
     return this.#list();
   }
 
   /** @returns {Example[]} */
   #list() {
-    const stream = this.#streams.find(({ name }) => name === this.#stream.value);
-    const all = stream ? examples({ stream, value: this.#value.value, key: this.#key.value }) : [];
+    const all = this.#about
+      ? examples({ ...this.#about, value: this.#value.value, key: this.#key.value })
+      : [];
     this.#fields.slice(1).forEach((field) => (field.hidden = field.querySelectorAll("option").length < 2));
     fill(
       this.#buttons,

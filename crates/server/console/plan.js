@@ -81,13 +81,13 @@ function flow({ name, inputs, stream, bound, alternatives }, all, summaries) {
         "kept",
       )
     : box("Maintained at ingestion", "Nothing", "", "unused");
-  const accuracy = bound ? `${bound.sketch}, with an error of at most ${bound.epsilon}` : "exact";
+  const accuracy = bound ? `, with an error of at most ${bound.epsilon}` : "";
   return element(
     "ol",
     { class: "flow" },
     source,
     kept,
-    box("At query time", name, `${chosen?.label ?? ""} · ${accuracy}`),
+    box("At query time", name, `${chosen?.label ?? ""}${accuracy}`),
   );
 }
 
@@ -125,7 +125,7 @@ function alternatives(all) {
     ["Alternative", ({ label }) => label],
     [
       "Verdict",
-      ({ chosen, rejected }) => (chosen ? badge("Chosen", "good") : (rejected ?? "costs more")),
+      ({ chosen, rejected }) => (chosen ? badge("Chosen", "good") : (rejected ?? "not cheaper")),
       "muted",
     ],
     ["Latency", ({ latency_ms }) => milliseconds(latency_ms), "number"],

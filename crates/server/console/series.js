@@ -36,6 +36,26 @@ export function roles({ columns, key }, rows) {
   };
 }
 
+/**
+ * PromQL has one value a row, so it gives a band as series with the label `band`. This makes columns of those.
+ * @param {Layout} layout
+ * @param {Row[]} rows
+ * @returns {[Layout, Row[]]}
+ */
+export function withBandColumns(layout, rows) {
+  const band = /(?<=\{)band="(low|high|usual)"(?:, ?)?|, ?band="(low|high|usual)"/;
+  if (!rows.some(({ labels }) => band.test(`${labels}`))) return [layout, rows];
+  /** @type {Map<string, Row>} */
+  const merged = new Map();
+  for (const { window_end, labels: all, value } of rows) {
+    const [found, labels] = [band.exec(`${all}`), `${all}`.replace(band, "").replace(/^[^{]*/, "")];
+    const key = `${window_end}${labels}`;
+    merged.set(key, { ...merged.get(key), window_end, labels, [found?.[1] ?? found?.[2] ?? "value"]: value });
+  }
+  const columns = [...layout.columns, ...["usual", "low", "high"].map((name) => ({ name, type: "DOUBLE" }))];
+  return [{ ...layout, columns }, [...merged.values()]];
+}
+
 /** The rows of each series in order of time, by its name. @param {Row[]} rows @param {Roles} roles */
 export function bySeries(rows, { time = "", key }) {
   const timed = rows.flatMap((row) => (row[time] ? { row, ms: Date.parse(`${row[time]}`) } : []));

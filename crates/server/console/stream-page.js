@@ -7,7 +7,7 @@ import { candidates, spanMs } from "./examples.js";
 import * as format from "./format.js";
 import { loadButton, outcomes } from "./load.js";
 import { sqlInterval, sqlName, sqlText } from "./spell.js";
-import { card, figures, heading, note, offer, problem, rowsTable, table } from "./widgets.js";
+import { ask, button, card, figures, heading, note, offer, problem, rowsTable, table } from "./widgets.js";
 import { Rates, kindBadge } from "./streams-page.js";
 
 /** @import { Contents, Stream } from "./api.js" */
@@ -25,7 +25,12 @@ export async function streamPage(main, signal, name) {
   outcomes.delete(name);
   fill(
     main,
-    heading([name, kind], loadButton(signal, name), query),
+    heading(
+      [name, kind],
+      button("Delete", () => remove(name)),
+      loadButton(signal, name),
+      query,
+    ),
     outcome && element("p", { class: "success", role: "status" }, outcome),
     summary,
     history.element,
@@ -51,20 +56,29 @@ export async function streamPage(main, signal, name) {
   });
 }
 
+/** @param {string} name */
+async function remove(name) {
+  await ask(
+    "Delete the stream",
+    [note(`This deletes "${name}" and all its events, for good.`)],
+    "Delete",
+    async () => {
+      await api.call(api.path`api/streams/${name}`, { method: "DELETE" });
+      location.hash = "#/streams";
+    },
+  );
+}
+
 /** @param {Stream} stream @param {Rates} rates */
 function summaryOf(stream, rates) {
-  const { events, segment_bytes: bytes, first_time: first, last_time: last } = stream;
+  const { events, segment_bytes: bytes, first_time: first } = stream;
   const future = stream.future_events > 0 ? `and ${format.count(stream.future_events)} from the future` : "";
   /** @type {Parameters<typeof figures>[0]} */
   const all = [
     ["Events", format.count(events), bytes > 0 ? `${format.size(bytes)} in segments` : ""],
     ["Rate", rates.of(stream), "while this page is open"],
-    [
-      "Time span",
-      format.duration(spanMs(stream)),
-      first && last ? `${first.slice(0, 10)} to ${last.slice(0, 10)}` : "",
-    ],
-    ["Late events", format.count(stream.late_events), future || "stored, and results revised"],
+    ["Time span", format.duration(spanMs(stream)), first ? `from ${first.slice(0, 10)}` : ""],
+    ["Late events", format.count(stream.late_events), future || "behind the watermark"],
   ];
   return figures(stream.kind === "static_table" ? all.slice(0, 1) : all);
 }

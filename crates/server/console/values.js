@@ -2,7 +2,7 @@
 
 import { Chart, colour, label } from "./chart.js";
 import { element, refresh } from "./dom.js";
-import { bySeries, isOutside, roles, stretches } from "./series.js";
+import { bySeries, isOutside, roles, stretches, withBandColumns } from "./series.js";
 import { field, note, offer } from "./widgets.js";
 
 /** @import { Layout, Row } from "./api.js" */
@@ -25,12 +25,13 @@ export class Values {
   /** @param {AbortSignal} signal */
   constructor(signal) {
     this.#chart = new Chart("The values over time. The table has the same rows.", signal);
-    const toolbar = element("div", { class: "row" }, this.#fields);
+    const toolbar = element("div", { class: "row inline" }, this.#fields);
     this.element = element("div", { class: "stack" }, toolbar, this.#chart.element, this.#remark);
   }
 
   /** Draws rows, and tells whether they have anything to draw. @param {Layout} layout @param {Row[]} rows */
   show(layout, rows) {
+    [layout, rows] = withBandColumns(layout, rows);
     const found = roles(layout, rows);
     const [{ time, values }, series] = [found, bySeries(rows, found)];
     if (!time || !values[0]) return false;

@@ -12,7 +12,7 @@ use crate::error::{Refusal, Result};
 use crate::extract::Name;
 
 /// Only the server's own scripts run, and they reach no other host. Plotly.js writes its styles inline.
-const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self'; \
+const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self' data:; \
                       style-src 'self' 'unsafe-inline'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 macro_rules! embed {

@@ -3,10 +3,9 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use bifrons::input::{ReadError, TableOptions};
+use bifrons::input::ReadError;
 use bifrons::output::WriteError;
 use bifrons::{Error, QueryError, StoreError};
-use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::definition::Unclear;
@@ -171,13 +170,9 @@ impl From<ReadError> for Refusal {
         };
         let message = error.to_string();
         // The readers' messages name the command line's flags.
-        let flags = message.split(|letter: char| !letter.is_ascii_lowercase() && letter != '-');
-        let parameters = flags.filter_map(|word| word.strip_prefix("--")).map(|flag| flag.replace('-', "_"));
-        let parameters =
-            parameters.filter(|name| name == "skip_bad" || TableOptions::KEYS.contains(&&**name));
-        let help =
-            parameters.unique().map(|name| format!("?{name}")).reduce(|all, next| all + " or " + &next);
-        let help = help.map(|names| ("help", format!("over HTTP, that is {names}").into()));
+        let help = [("--time", "over HTTP, that is ?time"), ("--skip-bad", "over HTTP, that is ?skip_bad")]
+            .into_iter()
+            .find_map(|(flag, help)| message.contains(flag).then(|| ("help", help.into())));
         let facts = line.map(|line| ("line", line.into())).into_iter().chain(help).collect();
         Self { facts, ..Self::new(status, message) }
     }

@@ -64,7 +64,7 @@ fn every_format_and_compression_gives_the_same_event() {
     assert_eq!(server.query(&query), [json!({"v": "dry", "n": 18})]);
     post(&server, "s", &[("content-type", "text/csv")], "a,b").refused(415, "application/n-quads");
     post(&server, "s", &[LINES, ("content-encoding", "br")], "").refused(415, "gzip");
-    assert!(post(&server, "s/load?format=turtle", &[], triples).text.contains("?time_predicate="));
+    assert!(post(&server, "s/load?format=turtle", &[], triples).text.contains("?time"));
     post(&server, "s?skipbad", &[LINES], "").refused(400, "skip_bad");
 }
 

@@ -76,7 +76,7 @@ fn every_door_gives_the_same_rows() {
             stdout(command(folder).args(words).arg(format).args(more).stdin(input)).unwrap()
         };
         assert_eq!(piped(&[]), expected);
-        assert_eq!(piped(&["--follow"]).replace(",revision", "").replace(",\n", "\n"), expected);
+        assert_eq!(piped(&["--follow"]).replace(",revision,revised", "").replace(",,\n", "\n"), expected);
     }
 }
 
@@ -96,10 +96,12 @@ fn the_flags_of_a_table_reach_every_door() {
         bifrons(folder, &format!("load {stream} t.csv {flags} --url {url}"), &[]);
         assert_eq!(bifrons(folder, &format!("run --url {url} -f csv -e"), &[&query]), expected);
     }
-    assert!(complaint(folder, "load t t.csv --time seen --data other", &[]).contains("--time-unit"));
-    let refusal = server.send_rows("t?time=seen", "text/csv", rows);
-    refusal.refused(400, "unit");
-    assert!(refusal.text.contains("?time_unit"), "{}", refusal.text);
+    assert!(complaint(folder, "load t t.csv --time seen --data other", &[]).contains("time unit"));
+    server.send_rows("t?time=seen", "text/csv", rows).refused(400, "time unit");
+    server.send_rows("t?time_unti=ms", "text/csv", rows).refused(400, "time_unti");
+    let settings = server.request(Method::PUT, "/api/streams/t/settings");
+    server.send(settings.json(&json!({"format": "csv", "time": "seen", "time_unit": "ms"}))).ok();
+    assert_eq!(server.send_rows("t", "text/plain", rows).ok()["events"], 1);
 }
 
 fn the_language_of_a_text_is_recognised() {
