@@ -101,7 +101,8 @@ impl Segment {
             }
             Body::Memory(Arc::new(reservation), parts)
         } else {
-            let mut writer = SegmentWriter::new(shape)?;
+            let mut groups = groups.peekable();
+            let mut writer = SegmentWriter::new(shape, groups.peek().and_then(|first| first.as_ref().ok()))?;
             for group in groups {
                 let group = group?;
                 let statistics = Statistics::of(&group, shape)?;

@@ -1,9 +1,10 @@
 //! From sorted row groups to the bytes of a Parquet file.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Float64Type};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
@@ -21,6 +22,8 @@ use crate::part::Statistics;
 use crate::spec::Shape;
 
 const ZSTD_LEVEL: i32 = 1;
+/// If this many values all differ, a column has hundreds of thousands.
+const SAMPLE_ROWS: usize = 1024;
 
 /// Builds a segment in memory, so that it can be stored with one write.
 pub(super) struct SegmentWriter {
@@ -31,7 +34,8 @@ pub(super) struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    pub fn new(shape: &Shape) -> Result<Self> {
+    /// The `first` row group stands for all in the choice of encodings.
+    pub fn new(shape: &Shape, first: Option<&RecordBatch>) -> Result<Self> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
             .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -42,6 +46,9 @@ impl SegmentWriter {
                 whole if whole.is_integer() || whole.is_temporal() => Encoding::DELTA_BINARY_PACKED,
                 // Within a series, most bytes of a value seldom change.
                 DataType::Float64 if shape.has_series() => Encoding::BYTE_STREAM_SPLIT,
+                DataType::Float64 if first.is_some_and(|first| seldom_repeats(&first[field.name()])) => {
+                    Encoding::PLAIN
+                }
                 _ => continue,
             };
             let path = ColumnPath::new(vec![field.name().clone()]);
@@ -101,4 +108,11 @@ impl SegmentWriter {
         let footer = Extent::of(&file, start, file.len());
         Ok((file, footer))
     }
+}
+
+/// Whether a dictionary of these floats would only overflow, after the library has spent most of its time on it.
+fn seldom_repeats(floats: &dyn Array) -> bool {
+    let floats = floats.as_primitive::<Float64Type>().values();
+    let (step, mut seen) = (floats.len() / SAMPLE_ROWS, HashSet::new());
+    step > 0 && floats.iter().step_by(step).all(|float| seen.insert(float.to_bits()))
 }
