@@ -95,19 +95,19 @@ def columns() -> str:
 def generate(folder: Path, count: int) -> None:
     """Writes a file of events for each core, since Flink reads a file on one, and the static table."""
     (folder / "events").mkdir(parents=True)
-    files = os.cpu_count() or 1
+    duck, files = duckdb.connect().execute("SET enable_progress_bar = false"), os.cpu_count() or 1
     for file in range(files):
-        duckdb.execute(f"COPY ({EVENTS.format(count=count, files=files, file=file)}) TO '{folder}/events/{file}.json'")
-    duckdb.execute(f"COPY (SELECT range AS key, 'v' || range AS value FROM range(10000)) TO '{folder}/side.json'")
+        duck.execute(f"COPY ({EVENTS.format(count=count, files=files, file=file)}) TO '{folder}/events/{file}.json'")
+    duck.execute(f"COPY (SELECT range AS key, 'v' || range AS value FROM range(10000)) TO '{folder}/side.json'")
 
 
-def for_bifrons(folder: Path, number: int) -> str:
+def for_bifrons(folder: Path, number: int, around: str = "{}") -> str:
     tables = [
         f"CREATE STREAM events ({columns()}) WITH (source = '{folder}/events/*.json', time = 'dateTime')",
         *[f"CREATE TABLE side_input WITH (source = '{folder}/side.json')"] * (number == 13),
         *(view.replace("VIEW", "TEMPORARY VIEW") for view in views()),
     ]
-    return ";\n".join([*tables, query(number)])
+    return ";\n".join([*tables, around.format(query(number))])
 
 
 def for_flink(folder: Path) -> list[str]:

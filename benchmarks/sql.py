@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Streaming SQL over files, beside DuckDB and Flink.
 
-Bifrons is timed as a whole process that writes its rows to a file. DuckDB is timed from an open connection to its
-result in a temporary table. Flink is timed in a JVM that has run the job before, from submission to the end of
-the job, and discards its rows. So neither peer pays for start-up or output.
+Bifrons is timed as a whole process that writes its rows as JSON Lines: to a file, or for Nexmark to nowhere. DuckDB
+is timed from an open connection to its result in a temporary table. Flink is timed in a JVM that has run the job
+before, from submission to the end of the job, and discards its rows. So neither peer pays for start-up or output.
 
 The main job and Nexmark's queries come from $BIFRONS_SUITES. flink.py says how Flink is found and set up.
 """
@@ -203,9 +203,11 @@ class Sql(Benchmark):
         for number in numbers:
             self.check_nexmark(small, number)
             peer = Timing.of([self.timed(nexmark.for_duckdb(full, number)) for _ in range(math.ceil(self.runs / 3))])
-            (own,) = race(math.ceil(self.runs / 3), self.sql(nexmark.for_bifrons(full, number)))
+            self.sql(nexmark.for_bifrons(full, number, "SELECT count(*) AS n FROM ({})"))()
             count = self.duck.execute("SELECT count(*) FROM peer").fetchall()[0][0]
-            require(count == sum(1 for _ in self.result.open("rb")), f"the number of rows of q{number}")
+            require(self.rows() == [{"n": count}], f"the number of rows of q{number}")
+            arguments = ("-e", nexmark.for_bifrons(full, number), "--lang", "sql", "--format", "jsonl")
+            own = Timing.of(run(self.bifrons, "run", *arguments) for _ in range(math.ceil(self.runs / 3)))
             slow = (
                 None if number in nexmark.NOT_IN_FLINK else self.flink(nexmark.for_flink(full), nexmark.query(number))
             )
@@ -222,7 +224,9 @@ class Sql(Benchmark):
         require(len(expected) > 0, f"q{number} has no rows")
         for live in [[], ["--follow"]][: 1 + (number in nexmark.LIVE)]:
             self.sql(nexmark.for_bifrons(folder, number), *live)()
-            rows = ([value for name, value in row.items() if name not in ("revision", "revised")] for row in self.rows())
+            rows = (
+                [value for name, value in row.items() if name not in ("revision", "revised")] for row in self.rows()
+            )
             require(canonical(rows) == canonical(expected), f"q{number} {live}")
         if self.jvm and number not in nexmark.NOT_IN_FLINK:
             spell = partial(canonical, rounded=math.floor) if number in nexmark.INTEGER_MEANS else canonical
