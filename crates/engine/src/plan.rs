@@ -16,6 +16,7 @@ use crate::reach::{Reach, is_constant};
 use crate::relation::Relation;
 use crate::scope::{Events, Streams};
 use crate::summaries::Reader;
+use crate::summaries::{Planned, Supply};
 use crate::window::Sliding;
 
 /// When a query is evaluated.
@@ -147,6 +148,13 @@ impl Plan {
     /// Whether there are rows only while a driving window holds an event, so that gaps cost nothing.
     pub fn is_sparse(&self) -> bool {
         self.is_sparse
+    }
+
+    /// Whether an aggregate keeps its panes from one live evaluation to the next.
+    pub fn holds_panes(&self) -> bool {
+        let holds =
+            |node: &Node| matches!(node.step, Step::Planned(Planned::Aggregate { supply: Supply::Held, .. }));
+        self.logical.exists(|plan| Ok(Node::of(plan).is_some_and(holds))).unwrap_or(false)
     }
 
     /// The schema of the results.

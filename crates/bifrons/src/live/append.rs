@@ -185,7 +185,7 @@ impl Shared {
         }
         let future_events = tally.future_events - current.state.tally.future_events;
         current.state.tally = tally;
-        current.announce(heard.earliest_ms, reading.watermark_ms, hold);
+        current.announce(events, heard.earliest_ms, reading.watermark_ms, hold);
         if heard.is_news {
             current.state.wake_all();
         }

@@ -56,6 +56,8 @@ struct Waiter {
     interest: Option<Interest>,
     /// The earliest event time that has arrived since the query looked.
     earliest_ms: i64,
+    /// How many events have.
+    events: u64,
 }
 
 /// What is worth waking a query for. A thousand queries that woke for each append would do little else.
@@ -63,11 +65,13 @@ struct Waiter {
 pub(super) struct Interest {
     pub events_before_ms: i64,
     pub watermark_ms: Option<i64>,
+    /// So many events, whatever their times.
+    pub events: Option<u64>,
 }
 
 impl Interest {
     /// In each event.
-    pub const EVENTS: Self = Self { events_before_ms: i64::MAX, watermark_ms: None };
+    pub const EVENTS: Self = Self { events_before_ms: i64::MAX, watermark_ms: None, events: None };
 }
 
 impl Waiter {
@@ -152,7 +156,7 @@ impl Current<'_> {
 
     /// Notes that a query is about to see all events so far.
     pub fn look(&mut self, run: &Arc<Run>) {
-        let waiter = Waiter { run: Arc::clone(run), interest: None, earliest_ms: i64::MAX };
+        let waiter = Waiter { run: Arc::clone(run), interest: None, earliest_ms: i64::MAX, events: 0 };
         self.state.waiters.insert(run.number, waiter);
     }
 
@@ -167,12 +171,23 @@ impl Current<'_> {
     }
 
     /// Tells the queries of an append. Those that wake share `hold`, so that their results join its sync.
-    pub fn announce(&mut self, earliest_ms: i64, watermark_ms: Option<i64>, hold: Option<SyncHold>) {
+    pub fn announce(
+        &mut self,
+        events: u64,
+        earliest_ms: i64,
+        watermark_ms: Option<i64>,
+        hold: Option<SyncHold>,
+    ) {
         let hold = hold.map(Arc::new);
         for waiter in self.state.waiters.values_mut() {
             waiter.earliest_ms = waiter.earliest_ms.min(earliest_ms);
             if waiter.take_if_due(watermark_ms) {
                 waiter.run.wake(hold.clone());
+            }
+            waiter.events += events;
+            if waiter.interest.take_if(|it| it.events.is_some_and(|enough| waiter.events >= enough)).is_some()
+            {
+                waiter.run.wake(None);
             }
         }
     }

@@ -11,6 +11,7 @@
 //!   back both, and whatever was derived from them is dropped.
 //! - Nothing waits for a query or a reader: one that falls behind reads from the log.
 
+mod ahead;
 mod append;
 mod arrival;
 mod clock;

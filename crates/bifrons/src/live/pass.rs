@@ -156,6 +156,7 @@ impl Worker {
                 let watermark_ms = Some(input.window.reads(Span::ALWAYS).until);
                 self.watch(|name| Interest {
                     events_before_ms: i64::MIN,
+                    events: None,
                     watermark_ms: watermark_ms.filter(|_| name == input.stream && !states[name].is_loading),
                 })?;
                 return Ok(Outcome::silent(Silence::History { stream: input.stream.clone() }));
@@ -194,8 +195,8 @@ impl Worker {
         }
         if due.first().is_some() {
             self.evaluate(planned, due.clone(), streams, Instant::now() + TURN).await?;
-        } else if !planned.is_warm && limit.cause != Cause::Load {
-            self.warm(planned, streams).await?;
+        } else if limit.cause != Cause::Load {
+            planned.work_ahead(self.publisher.progress.next_ms(), streams).await;
         }
 
         let next_ms = open.at_or_after(self.publisher.progress.next_ms());
@@ -208,7 +209,8 @@ impl Worker {
         let progress = &self.publisher.progress;
         let is_stale = !progress.stale.is_empty();
         let wait = Wait { inputs: &planned.inputs, states, progress, limit, next_ms, plan: planned.plan() };
-        self.watch(|stream| wait.interest(stream))?;
+        let events = planned.events_ahead();
+        self.watch(|stream| Interest { events, ..wait.interest(stream) })?;
         Ok(Outcome {
             silence: (!is_behind).then(|| wait.silence(self.publisher.had_rows)),
             lag_ms: next_ms
@@ -294,19 +296,6 @@ impl Worker {
         let began = Instant::now();
         Stretch { registered, query, planned, publisher, streams, deadline }.run(instants.clone()).await?;
         planned.membership.iter().for_each(|membership| membership.measured(&instants, began.elapsed()));
-        Ok(())
-    }
-
-    /// Evaluates the next instant for nothing, so that its result need not wait for the fixed windows to be read.
-    async fn warm(&self, planned: &mut Planned, streams: &Streams) -> Result<()> {
-        planned.is_warm = true;
-        let next_ms = self.publisher.progress.next_ms();
-        if next_ms > i64::MIN && planned.inputs.iter().any(|input| input.window.is_fixed()) {
-            let instants = planned.plan().schedule().instants(Span::new(next_ms, i64::MAX));
-            let next = instants.first().map_or(Span::NEVER, |first_ms| Span::through(first_ms, first_ms));
-            let mut evaluation = planned.evaluator.evaluate(instants.within(next), next_ms, streams.clone());
-            while evaluation.next().await?.is_some() {}
-        }
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use bifrons_engine::{Emission, Evaluator, Options, Plan, Streams};
 use bifrons_formats::output::Shape;
 use itertools::Itertools;
 
+use super::ahead::Ahead;
 use super::compare::Likeness;
 use super::due::Input;
 use super::results::Layout;
@@ -26,7 +27,7 @@ pub(super) struct Planned {
     pub shape: Shape,
     pub likeness: Likeness,
     pub layout: Layout,
-    pub is_warm: bool,
+    pub ahead: Ahead,
     /// Its place in the planner's workload, once it runs.
     pub membership: Option<Membership>,
     no_rows: Rows,
@@ -47,18 +48,19 @@ impl Planned {
         let (no_rows, baseline) = (Rows::of(&plan), baseline.map(|baseline| Rows::of(&baseline.plan)));
         let (inputs, options) =
             (Input::all(&plan), Options { live: true, ..query.store.evaluation_options() });
-        Ok(Self {
-            events: events(&inputs, streams),
+        let planned = Self {
+            events: 0,
             inputs,
             evaluator: Evaluator::new(plan, options),
             shape,
             likeness: Likeness { is_ordered, is_spelled: shape != Shape::Rows },
             layout: Layout::new(no_rows.schema(), Some(&outline), baseline.as_ref().map(|it| &**it.schema())),
-            is_warm: false,
+            ahead: Ahead::default(),
             membership: None,
             no_rows,
             basis: basis(query, streams),
-        })
+        };
+        Ok(Self { events: planned.events_in(streams), ..planned })
     }
 
     /// The same plan, with what the planner precomputes for the running query `id`.
@@ -80,9 +82,14 @@ impl Planned {
         self.no_rows.clone()
     }
 
+    /// How many events its inputs have had.
+    pub fn events_in(&self, streams: &Streams) -> u64 {
+        self.streams().filter_map(|name| Some(streams.get(name)?.next_position())).sum()
+    }
+
     /// Whether it is still the plan for `streams`.
     pub fn fits(&self, query: &Prepared, streams: &Streams) -> bool {
-        events(&self.inputs, streams) / REPLAN_GROWTH <= self.events
+        self.events_in(streams) / REPLAN_GROWTH <= self.events
             && self.basis == basis(query, streams)
             && !self.membership.as_ref().is_some_and(Membership::is_stale)
     }
@@ -106,10 +113,6 @@ impl Planned {
     pub fn streams(&self) -> impl Iterator<Item = &str> {
         self.inputs.iter().map(|input| input.stream.as_str()).unique()
     }
-}
-
-fn events(inputs: &[Input], streams: &Streams) -> u64 {
-    inputs.iter().filter_map(|input| Some(streams.get(&input.stream)?.next_position())).sum()
 }
 
 fn basis(query: &Prepared, streams: &Streams) -> Basis {

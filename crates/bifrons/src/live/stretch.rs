@@ -32,8 +32,8 @@ impl Stretch<'_> {
     pub async fn run(mut self, instants: Instants) -> Result<()> {
         let mut rest = instants.span();
         let is_new = rest.since >= self.publisher.progress.until_ms;
-        self.planned.is_warm = true;
         if is_new {
+            self.planned.note_evaluation(self.streams);
             self.registered.seams.lock().approach(self.planned.plan(), &instants, self.streams)?;
         }
         while let Some(first_ms) = instants.within(rest).first() {

@@ -37,7 +37,11 @@ impl Wait<'_> {
             _ => late::on_time_from(self.progress, self.inputs, stream),
         };
         let is_awaited = cause != Cause::Load && input.stream == stream;
-        Interest { events_before_ms, watermark_ms: self.next_ms.filter(|_| is_awaited).map(needed) }
+        Interest {
+            events_before_ms,
+            events: None,
+            watermark_ms: self.next_ms.filter(|_| is_awaited).map(needed),
+        }
     }
 
     /// When the clock alone may make the next instant due.

@@ -26,7 +26,7 @@ mod vintage;
 pub use self::build::Sample;
 pub(crate) use self::dialect::Plain;
 pub use self::dialect::{Dialect, Meaning, NotANumber, Opened, Ranking};
-pub(crate) use self::operator::{Planned, PlannedOperator, Reader};
+pub(crate) use self::operator::{Planned, PlannedOperator, Reader, Supply};
 pub use self::outline::{Outline, Read, Target};
 pub use self::rewrite::Decision;
 pub use self::shelf::Shelf;

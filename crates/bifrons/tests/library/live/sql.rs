@@ -23,6 +23,7 @@ pub fn trials() -> Vec<Trial> {
         a_silent_partition_holds_a_window_until_it_is_idle,
         lateness_is_revised_and_the_future_moves_nothing,
         a_late_event_revises_all_that_recalls_it,
+        events_that_are_folded_ahead_count_once,
         a_gap_of_years_costs_nothing,
         a_query_waits_for_its_columns_and_follows_them,
         a_fault_in_the_data_fails_the_query_as_its_own,
@@ -167,6 +168,19 @@ fn a_late_event_revises_all_that_recalls_it() -> Result<()> {
     // It is before the query's start, and yet a later row depends on it.
     rig.send_csv("t", "time,k,v;2000,a,2")?;
     assert_eq!((rig.latest("q")?, rig.live.query("q")?.revisions), (vec!["3 2".to_owned()], 1));
+    Ok(())
+}
+
+fn events_that_are_folded_ahead_count_once() -> Result<()> {
+    let rig = Rig::scratch()?;
+    let mut query = Definition::in_language(Language::Sql, counting_sql(1));
+    query.options.goals.plan = Some("held".into());
+    block_on(rig.live.register("q", query))?;
+    block_on(rig.live.start_query("q", Start::default()))?;
+    for (time_ms, events) in [(0, 1), (1, 70_000), (2, 70_000), (3, 5), (1_000, 1), (4, 70_000)] {
+        rig.send_csv("t", &format!("time{}", format!(";{time_ms}").repeat(events)))?;
+    }
+    rig.expect("q", &["1000#0 140006", "1000#1 210006"]);
     Ok(())
 }
 
