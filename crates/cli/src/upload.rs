@@ -40,12 +40,13 @@ pub fn send_stream(remote: &Remote, reading: &Reading, stream: &str, patterns: &
             let request = remote.request(Method::POST, &["streams", stream, "load"]);
             let request = request.query(&[("format", reading.input_format.map(InputFormat::name))]);
             let request = request.query(&reading.table.words().collect_vec());
-            let stored = send_file(remote, request, path, options).map_err(|error| match index {
-                0 => error,
-                _ => Error::Invalid(format!(
-                    "{error}\nThe files before it are stored, and are ignored if sent again."
-                )),
-            })?;
+            let stored =
+                send_file(remote, request, (stream, path), options).map_err(|error| match index {
+                    0 => error,
+                    _ => Error::Invalid(format!(
+                        "{error}\nThe files before it are stored, and are ignored if sent again."
+                    )),
+                })?;
             loaded.events += stored.events;
             loaded.repeated.extend(stored.repeated.then(|| name_of(path)));
         }
@@ -62,7 +63,7 @@ pub fn send_table(remote: &Remote, reading: &Reading, name: &str, patterns: &[&s
     let request = request.query(&[("format", reading.table_format(path).map(InputFormat::name))]);
     let request = request.query(&reading.table.words().filter(|(key, _)| *key != "time").collect_vec());
     reading.load(name, &paths, None, |options| {
-        Ok(Loaded { events: send_file(remote, request, path, options)?.events, ..Loaded::default() })
+        Ok(Loaded { events: send_file(remote, request, (name, path), options)?.events, ..Loaded::default() })
     })
 }
 
@@ -70,7 +71,12 @@ fn name_of(path: &Path) -> String {
     if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
 }
 
-fn send_file(remote: &Remote, request: RequestBuilder, path: &Path, options: &LoadOptions) -> Result<Stored> {
+fn send_file(
+    remote: &Remote,
+    request: RequestBuilder,
+    (stream, path): (&str, &Path),
+    options: &LoadOptions,
+) -> Result<Stored> {
     let name = name_of(path);
     let (reader, base_iri): (Box<dyn Read + Send>, _) = if path == Path::new("-") {
         (Box::new(io::stdin()), None)
@@ -87,7 +93,7 @@ fn send_file(remote: &Remote, request: RequestBuilder, path: &Path, options: &Lo
     let stored: Stored =
         remote.json(request.query(&parameters).body(body(reader, options.progress.clone())))?;
     if let Some(first) = &stored.first_skipped {
-        eprintln!("Skipped {}. The first: {first}", count(stored.skipped, "bad record"));
+        eprintln!("Skipped {} in {stream}. The first: {first}", count(stored.skipped, "bad record"));
     }
     Ok(stored)
 }

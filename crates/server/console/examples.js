@@ -114,8 +114,8 @@ function janusql({ stream, value }, { stepMs, periodMs, periods, when }) {
   const mean = "(AVG(?value) AS ?mean)";
   const band = [
     ["usual", "usual"],
-    ["usualLow", "low"],
-    ["usualHigh", "high"],
+    ["usual_low", "low"],
+    ["usual_high", "high"],
   ].map(([name, variable]) => `(fn:${name}(${history}) AS ?${variable})`);
   const unusual = [`?subject ${mean}`, ...band, `(fn:unusual(${history}) AS ?score)`];
   return [

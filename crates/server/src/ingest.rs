@@ -8,7 +8,7 @@ use std::path::Path;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::HeaderMap;
 use bifrons::arrow::array::RecordBatch;
 use bifrons::input::{
     self, BadInput, Input, InputFormat, ReadError, ReadOptions, Summary, TableOptions, Timing,
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Refusal, Result, blocking};
 use crate::extract::{Name, Parameters};
-use crate::limits::{HELD_BODY_BYTES_MAX, HELD_TEXT_BYTES_MAX, IDEMPOTENCY_KEY_BYTES_MAX};
+use crate::limits::{HELD_TEXT_BYTES_MAX, IDEMPOTENCY_KEY_BYTES_MAX};
 use crate::table_words::TableWords;
 use crate::upload::{self, Held, SMALL_BYTES, Upload};
 use crate::values::Flag;
@@ -125,14 +125,6 @@ pub async fn append(
             let stored = Stored::skipping(summary.skipped, summary.first_skipped);
             return Ok(Json(Stored { events, repeated, repeated_events, future_events, ..stored }));
         }
-    }
-    if app.live.stream(&stream).is_ok_and(|stream| !stream.settings.event_key.is_empty()) {
-        let message = format!(
-            "a stream with an event key takes bodies of up to {} MiB, or {} MiB decompressed: send it in parts",
-            HELD_BODY_BYTES_MAX >> 20,
-            HELD_TEXT_BYTES_MAX >> 20
-        );
-        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
     }
     let repeats = idempotency_key.map_or(Repeats::Never, Repeats::SameKey);
     let options = LoadOptions { read: options, repeats, progress: None };

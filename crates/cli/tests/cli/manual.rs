@@ -3,7 +3,7 @@
 //! The `console` blocks of a page run in order, in a folder that has a copy of `examples`. A line that begins
 //! with `$ ` is a command, which goes on while it ends in `\` or has an open `'`. The lines after it are what it
 //! prints, and `…` stands for any number of lines. Each `sparql`, `sql` and `promql` block must be valid in
-//! its language. In PromQL, an empty line begins another query.
+//! its language. A block of PromQL may have one query on each line.
 
 use std::path::Path;
 use std::process::Command;
@@ -25,7 +25,10 @@ pub fn trials() -> Result<Vec<Trial>> {
     for page in pages.chain([Result::<_>::Ok(project().join("README.md"))]) {
         let page = page?;
         let text = fs::read_to_string(&page)?;
-        if ["console", "sparql", "sql", "promql"].iter().any(|language| blocks(&text, language).next().is_some()) {
+        if ["console", "sparql", "sql", "promql"]
+            .iter()
+            .any(|language| blocks(&text, language).next().is_some())
+        {
             trials.push(trial(
                 format!("manual::{}", page.file_name().context("a name")?.display()),
                 move || check(&text),
@@ -47,8 +50,9 @@ fn check(page: &str) -> Result<()> {
         bifrons::check_syntax(language, query, &QueryOptions::default()).with_context(|| query.to_owned())
     };
     blocks(page, "sparql").try_for_each(|query| check_query(Language::Sparql, query))?;
-    let mut expressions = blocks(page, "promql").flat_map(|block| block.split("\n\n"));
-    expressions.try_for_each(|query| check_query(Language::Promql, query))?;
+    for block in blocks(page, "promql").filter(|block| check_query(Language::Promql, block).is_err()) {
+        trimmed(block.lines()).into_iter().try_for_each(|query| check_query(Language::Promql, query))?;
+    }
     for script in blocks(page, "sql") {
         Pipeline::parse(script, Path::new("")).with_context(|| script.to_owned())?;
     }

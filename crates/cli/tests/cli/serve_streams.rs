@@ -62,7 +62,7 @@ fn every_format_and_compression_gives_the_same_event() {
         "SELECT ?v (COUNT(?v) AS ?n) FROM NAMED WINDOW <w> ON LOG <s> [START {time} END {time}] {{ WINDOW <w> {{ <urn:o> <urn:v> ?v }} }} GROUP BY ?v"
     );
     assert_eq!(server.query(&query), [json!({"v": "dry", "n": 18})]);
-    post(&server, "s", &[("content-type", "text/csv")], "a,b").refused(415, "application/n-quads");
+    post(&server, "s", &[("content-type", "image/png")], "a,b").refused(415, "application/n-quads");
     post(&server, "s", &[LINES, ("content-encoding", "br")], "").refused(415, "gzip");
     assert!(post(&server, "s/load?format=turtle", &[], triples).text.contains("?time"));
     post(&server, "s?skipbad", &[LINES], "").refused(400, "skip_bad");
@@ -139,7 +139,7 @@ fn a_long_body_streams_to_disk_and_is_all_or_nothing() {
             server.request(Method::PUT, "/api/streams/in/settings").json(&json!({"event_key": ["subject"]})),
         )
         .ok();
-    post(&server, "in", &[LINES], long).refused(413, "in parts");
+    assert_eq!(post(&server, "in", &[LINES], long).ok()["events"], 0, "the event key holds here too");
 }
 
 fn streams_are_listed_configured_and_deleted() {

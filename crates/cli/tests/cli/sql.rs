@@ -251,6 +251,6 @@ fn a_stream_describes_itself() {
 
     server.append("rdf", "1000 <urn:a> <urn:b> \"1\" .").ok();
     let contents = server.get("/api/streams/rdf/contents").ok();
-    assert_eq!(contents["names"], json!([{"name": "urn:b", "events": 1}]));
+    assert_eq!(contents["names"], json!([{"name": "urn:b", "count": 1}]));
     assert_eq!(contents["newest"][0]["object"], 1);
 }
