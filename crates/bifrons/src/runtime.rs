@@ -1,7 +1,6 @@
 //! The threads on which queries are evaluated. They are the library's own, so that a long query starves no
 //! caller's runtime, and callers need none.
 
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
@@ -23,22 +22,15 @@ pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 
 /// Runs `work` on a stack that is deep enough for any plan.
 pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    if HAS_DEEP_STACK.get() {
+    let work = || stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, work);
+    // It may block on a future, which `futures` refuses on a thread that does so already.
+    if futures::executor::enter().is_ok() {
         return work();
     }
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {
-            HAS_DEEP_STACK.set(true);
-            work()
-        });
-        thread
-            .expect("the process can start threads")
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        scope.spawn(work).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
-
-thread_local!(static HAS_DEEP_STACK: Cell<bool> = const { Cell::new(false) });
 
 /// Does some work, and returns what hands over its outcome.
 type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
@@ -73,7 +65,6 @@ pub(crate) fn offload<T: Send + 'static>(
 fn help(first: Job) {
     const IDLE_MAX: Duration = Duration::from_secs(10);
     let (id, (sender, jobs), mut next) = (std::thread::current().id(), mpsc::channel(), Some(first));
-    HAS_DEEP_STACK.set(true);
     while let Some(job) = next {
         let hand_over = job();
         IDLE.lock().push((id, sender.clone()));

@@ -40,8 +40,6 @@ mod token;
 mod vocabulary;
 pub mod walk;
 
-use std::thread;
-
 use spargebra::algebra::GraphPattern;
 
 use crate::clauses::Clauses;
@@ -67,14 +65,8 @@ pub fn parse(text: &str, base_iri: Option<&str>) -> Result<Query, QueryError> {
             QueryError::new(&(0..0), message).with_help("load long lists of values as a static graph")
         );
     }
-    thread::scope(|scope| {
-        let parser =
-            thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || read(text, base_iri));
-        let parser =
-            parser.map_err(|error| QueryError::new(&(0..0), format!("cannot start the parser: {error}")))?;
-        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-    .map_err(|error| error.in_text(text))
+    stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || read(text, base_iri))
+        .map_err(|error| error.in_text(text))
 }
 
 fn read(text: &str, base_iri: Option<&str>) -> Result<Query, QueryError> {
