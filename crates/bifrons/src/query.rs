@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -12,6 +12,7 @@ use bifrons_formats::output::Shape;
 use datafusion::common::runtime::SpawnedTask;
 use futures::{FutureExt, Stream, StreamExt};
 use itertools::Itertools;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use crate::error::{Error, Result};
@@ -83,11 +84,25 @@ pub struct Query {
     refusal: Option<String>,
     streams: Vec<String>,
     emission: Emission,
+    /// The plan that preparing it made, for a run that follows at once.
+    first: Mutex<Option<(Plan, Ends, Instant)>>,
+}
+
+/// The id and the next position of every stream.
+type Ends = Vec<(u64, u64)>;
+
+fn ends(streams: &Streams) -> Ends {
+    let all = streams.snapshots().iter().flat_map(|snapshot| snapshot.streams());
+    all.map(|stream| (stream.id(), stream.next_position())).collect()
 }
 
 impl Query {
+    /// How long the first plan stays good. It may hold the time at which it was made.
+    const FIRST_PLAN_LASTS: Duration = Duration::from_millis(20);
+
     pub(crate) fn new(prepared: Prepared) -> Result<Self> {
-        let compiled = prepared.compile(&prepared.store.streams())?;
+        let streams = prepared.store.streams();
+        let compiled = prepared.compile(&streams)?;
         let (outline, Compiled { plan, shape, refusal, .. }) = (compiled.outline(), compiled);
         let schema = Arc::new(plan.schema().project(&shown_columns(&plan))?);
         let read =
@@ -100,6 +115,7 @@ impl Query {
             refusal,
             streams: read.unique().collect(),
             emission: plan.emission(),
+            first: Mutex::new(Some((plan, ends(&streams), Instant::now()))),
         })
     }
 
@@ -152,7 +168,15 @@ impl Query {
     pub fn run(&self, bounds: Bounds) -> Result<Rows> {
         let (Prepared { store, .. }, streams) = (&self.prepared, self.prepared.store.streams());
         let run = with_deep_stack(|| {
-            let plan = self.prepared.compile_within(&streams, bounds)?.plan;
+            let first = self.first.lock().take().filter(|(_, seen, made)| {
+                bounds == Bounds::default()
+                    && made.elapsed() < Self::FIRST_PLAN_LASTS
+                    && *seen == ends(&streams)
+            });
+            let plan = match first {
+                Some((plan, ..)) => plan,
+                None => self.prepared.compile_within(&streams, bounds)?.plan,
+            };
             if plan.schema().project(&shown_columns(&plan))? != *self.schema {
                 let cause = "the columns of a stream have changed since the query was prepared; try again";
                 return Err(Error::Conflict(cause.into()));
@@ -161,6 +185,15 @@ impl Query {
             store.planning.admit(self.prepared.request(plan, &streams), &instants)
         })?;
         Ok(Rows::start(run))
+    }
+}
+
+impl Drop for Query {
+    /// A plan is dropped recursively, as it is built.
+    fn drop(&mut self) {
+        if let Some(first) = self.first.get_mut().take() {
+            RUNTIME.spawn(async move { drop(first) });
+        }
     }
 }
 

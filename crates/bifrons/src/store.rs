@@ -69,6 +69,12 @@ impl Store {
         Self { beneath, evaluation: self.evaluation.clone(), planning, ..Self::scratch() }
     }
 
+    /// Whether nothing has been stored in it. An overlay then shows only what is beneath it.
+    pub fn is_untouched(&self) -> bool {
+        let snapshot = self.log.snapshot();
+        snapshot.streams().len() == 0 && snapshot.records("").next().is_none()
+    }
+
     /// Limits the memory of the tables of all queries that are prepared from now on, together. One that needs
     /// more fails with [`Error::Memory`](crate::Error::Memory).
     #[must_use]

@@ -16,12 +16,11 @@ use crate::progress::Progress;
 
 /// A store with the job's files in it, which leaves that of `--data` as it is.
 pub fn store(job: &Job<'_>) -> Result<Store> {
-    let store = match &job.flags.data {
-        Some(folder) => Store::open_read_only(folder)?.overlay(),
-        None => Store::scratch(),
-    };
+    let stored = job.flags.data.as_ref().map(Store::open_read_only).transpose()?;
+    let store = stored.as_ref().map_or_else(Store::scratch, Store::overlay);
     job.load(&store, |_| true)?;
-    Ok(store)
+    // Only the store itself has its summaries.
+    Ok(stored.filter(|_| store.is_untouched()).unwrap_or(store))
 }
 
 pub fn run(job: &Job<'_>) -> Result<()> {

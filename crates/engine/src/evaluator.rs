@@ -25,6 +25,9 @@ use crate::slices::{Slice, Slices};
 /// A language may always remember this much, and otherwise twice what it needed when it last began afresh.
 const REMEMBERED_BYTES: usize = 32 << 20;
 
+/// A summary is taken to have a state for this many events.
+const SUMMARISED_EVENTS: f64 = 256.0;
+
 /// How an [`Evaluator`] uses the machine. None of this changes an answer.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -115,6 +118,9 @@ impl Evaluator {
     fn start(&mut self, scope: Scope, spans: Vec<Span>, since: i64) -> Evaluation<'_> {
         let (reaches, cores) = (self.plan.reaches(), self.options.cores.get());
         let mut slices = Slices::new(reaches, &scope.instants, spans, &scope.streams, cores);
+        if self.plan.readers.len() >= reaches.len() {
+            slices.thin(SUMMARISED_EVENTS);
+        }
         if self.plan.counts_instants {
             slices.bound_instants();
         }

@@ -41,6 +41,7 @@ pub(crate) struct Slices {
     /// The events that the rows made so far allow a slice.
     allowed: f64,
     length_ms_max: i64,
+    thinning: f64,
 }
 
 impl Slices {
@@ -64,8 +65,15 @@ impl Slices {
         let scans = reaches.iter().filter_map(density).collect();
         spans.reverse();
         let rest = instants.within(spans.pop().unwrap_or(Span::NEVER));
-        let mut slices =
-            Self { rest, later: spans, scans, share: 0.0, allowed: EVENTS_FIRST, length_ms_max: i64::MAX };
+        let mut slices = Self {
+            rest,
+            later: spans,
+            scans,
+            share: 0.0,
+            allowed: EVENTS_FIRST,
+            length_ms_max: i64::MAX,
+            thinning: 1.0,
+        };
         slices.share = slices.entering(span.since, span.last()) / cores as f64;
         slices
     }
@@ -73,6 +81,11 @@ impl Slices {
     /// Bounds the instants of a slice, for a plan that holds a row for each.
     pub(crate) fn bound_instants(&mut self) {
         self.length_ms_max = self.rest.step_ms().saturating_mul(INSTANTS_MAX);
+    }
+
+    /// Takes this many events for one, for a plan that reads their panes from summaries.
+    pub(crate) fn thin(&mut self, events: f64) {
+        self.thinning = events;
     }
 
     /// Begins with slices of full size, for a plan that makes about a row of an event.
@@ -101,7 +114,12 @@ impl Slices {
         // Input that was not in time order has parts that span much of the stream.
         let touched = self.scans.iter().map(|(window, density)| density.touched(window.content(last).last()));
         let touched: f64 = touched.filter(|&rows| rows > TOUCHED_MAX).sum();
-        (WINDOWS * held).max(touched).min(EVENTS_MAX).min(self.share * 1.01).max(held).max(self.allowed)
+        (WINDOWS * held)
+            .max(touched)
+            .min(EVENTS_MAX)
+            .min(self.share * 1.01)
+            .max(held)
+            .max(self.allowed * self.thinning)
     }
 
     /// About how many events the windows hold at an instant.

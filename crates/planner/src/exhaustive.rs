@@ -35,7 +35,7 @@ fn query(random: &mut Rng, events_per_s: f64, groups: f64) -> Query {
         inputs: Vec::new(),
         scans: vec![scan(random, events_per_s)],
         is_incremental: true,
-        shape: Some((shape, Size { groups, group_bytes: 32.0 })),
+        shape: Some((shape, Size { groups, group_bytes: 32.0, is_translated: false })),
     }];
     for input in 0..random.usize(..3) {
         let ranks_sums = aggregates[input].kind == Kind::Accumulator;

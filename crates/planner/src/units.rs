@@ -18,6 +18,9 @@ use crate::workload::{Aggregate, Kind, Query, Recurrence, Scan, Shape, Size, Wor
 /// An aggregate considers its own summaries, and this many of those that most others of its rows want.
 const POPULAR_MAX: usize = 8;
 
+/// However seldom a query repeats, its backfill is spread over this many runs.
+const RUNS_MIN: f64 = 24.0;
+
 /// Panes on disk that outlive a query.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Summary {
@@ -296,10 +299,11 @@ impl Leaf<'_> {
         let (work, scan, size) = (Work { sketch: summary.sketch, ..self.work }, self.scan, self.shaped().1);
         let (event_ns, mut bill) = work.keep(scan, summary.layout, size, retention_ms);
         let repeats = !matches!(self.query.recurrence, Recurrence::Once(_));
-        let upkeep_per_s = if repeats && scan.arrival.goes_on() { scan.arriving_per_s } else { 0.0 };
+        let upkeep_per_s = if repeats { scan.arriving_per_s } else { 0.0 };
         let backfill =
             if !is_built && needs_backfill(self.query, scan) { scan.events(retention_ms) } else { 0.0 };
-        bill.ms_per_s = (upkeep_per_s + backfill / work.costs.horizon_s) * event_ns / NS_PER_MS;
+        let horizon_s = work.costs.horizon_s.max(if repeats { RUNS_MIN / work.pace.runs_per_s } else { 0.0 });
+        bill.ms_per_s = (upkeep_per_s + backfill / horizon_s) * event_ns / NS_PER_MS;
         let builder = Some(self.place);
         Unit {
             bill,

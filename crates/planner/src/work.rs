@@ -13,6 +13,9 @@ const GROUPS_IN_CACHE: f64 = 100_000.0;
 /// The bytes of a value that a state keeps as it is.
 const VALUE_BYTES: f64 = 8.0;
 
+/// A sketch of quantiles keeps up to this many values as they are.
+const SKETCH_VALUES_MIN: f64 = 256.0;
+
 /// When the instants of a query are computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -128,7 +131,8 @@ impl Work<'_> {
 
     /// The time to handle the states of a pane of `rows` at `state_ns` each, and their bytes.
     pub(crate) fn pane(self, size: Size, rows: f64, state_ns: f64) -> (f64, f64) {
-        let states = size.groups.min(rows);
+        // A model with fixed sizes has a state for each group, even in a pane without a row of it.
+        let states = if self.costs.accumulator_bytes.is_some() { size.groups } else { size.groups.min(rows) };
         let growth_bytes = self.growth_bytes(rows / states.max(1.0));
         let fixed = if self.sketch.is_some() { self.costs.sketch_bytes } else { None };
         let group_bytes = self.costs.accumulator_bytes.unwrap_or(size.group_bytes);
@@ -141,13 +145,15 @@ impl Work<'_> {
     /// The size of the aggregate's own panes.
     pub(crate) fn size(self) -> Size {
         let group_bytes = self.aggregate.shape.as_ref().map_or(48.0, |(_, size)| size.group_bytes);
-        Size { groups: self.aggregate.groups, group_bytes }
+        Size { groups: self.aggregate.groups, group_bytes, is_translated: false }
     }
 
     /// From states to the results of a run, when a window holds `window_rows` and the run `rows`.
     pub(crate) fn finish_ns(self, window_rows: f64, rows: f64) -> f64 {
         let results = self.aggregate.output_rows().min(window_rows.max(1.0));
-        let is_sorted = self.sketch.is_none() && self.aggregate.kind == Kind::Quantile;
+        let is_few =
+            self.costs.sketch_bytes.is_none() && window_rows <= SKETCH_VALUES_MIN * self.aggregate.groups;
+        let is_sorted = self.aggregate.kind == Kind::Quantile && (self.sketch.is_none() || is_few);
         let sort_ns = if is_sorted { rows * self.costs.sort_row_ns } else { 0.0 };
         self.pace.steps * (results * self.costs.finish_state_ns + self.pane(self.size(), window_rows, 0.0).0)
             + sort_ns
@@ -191,7 +197,9 @@ impl Work<'_> {
         });
         let edges_ms = if is_aligned { 0 } else { layout.width_ms.min(stretch_ms) };
         let edges_ns = scan.events(edges_ms) * (scan.row_ns(costs) + self.row_ns(self.aggregate.groups));
-        let (mut ns, mut bytes) = (stretches * edges_ns, 0.0);
+        let translated =
+            if size.is_translated { size.groups.min(scan.events(pace.read_ms(scan))) } else { 0.0 };
+        let (mut ns, mut bytes) = (stretches * edges_ns + translated * costs.translate_key_ns, 0.0);
         if !is_aligned {
             ns += (stretches + 1.0) * costs.edge_ns;
         }
@@ -213,8 +221,10 @@ impl Work<'_> {
         const WRITE: f64 = 10.0;
         let (mut event_ns, mut bill) = (self.keep_ns(scan, size.groups), Bill::default());
         for width_ms in layout.widths_ms(stored_ms) {
-            let events = scan.events(width_ms);
-            let (pane_ns, pane_bytes) = self.pane(size, events, self.costs.write_state_ns);
+            let is_translated = size.is_translated && width_ms == layout.width_ms;
+            let (events, translate_ns) =
+                (scan.events(width_ms), if is_translated { self.costs.translate_key_ns } else { 0.0 });
+            let (pane_ns, pane_bytes) = self.pane(size, events, self.costs.write_state_ns + translate_ns);
             event_ns += (WRITE * self.costs.pane_ns + pane_ns) / events.max(1.0);
             bill.disk_bytes += pane_bytes * stored_ms as f64 / width_ms as f64;
         }

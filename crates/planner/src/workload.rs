@@ -168,6 +168,8 @@ pub struct Size {
     pub groups: f64,
     /// The bytes of a group's keys and accumulators.
     pub group_bytes: f64,
+    /// Whether a run knows its keys by numbers of its own, so that stored ones must be translated.
+    pub is_translated: bool,
 }
 
 /// The events in a window.
@@ -181,7 +183,7 @@ pub struct Scan {
     pub arrival: Arrival,
     /// The events that it selects from a second of event time.
     pub events_per_s: f64,
-    /// The events that arrive for it in a second.
+    /// The events that are new to it in a second: those that arrive, or that its runs move on to.
     pub arriving_per_s: f64,
     /// What it reads of each.
     pub row_bytes: f64,

@@ -49,6 +49,10 @@ impl Dialect for Vectors {
         ))
     }
 
+        fn has_plain_values(&self) -> bool {
+        false
+    }
+
     fn export(&self, series: &ArrayRef) -> Option<ArrayRef> {
         let registry = self.0.registry.lock();
         let text = |&series| {

@@ -118,8 +118,14 @@ impl Function {
     }
 
     fn new(name: String, kernel: Kernel) -> Self {
+        let volatility = match &kernel {
+            Kernel::Value(expression) | Kernel::Test(expression) if expression.is_volatile() => {
+                Volatility::Volatile
+            }
+            _ => Volatility::Stable,
+        };
         let signature =
-            Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Volatile);
+            Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], volatility);
         Self { name, kernel, signature }
     }
 

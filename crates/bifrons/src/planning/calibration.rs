@@ -14,6 +14,8 @@ use arrow::array::{
 use bifrons_log::{Kind, StreamSpec};
 use bifrons_planner::{Costs, Goals, Workload};
 
+use itertools::izip;
+
 use crate::error::{Error, Result};
 use crate::language::{Language, QueryOptions};
 use crate::query::{Bounds, instants};
@@ -23,6 +25,9 @@ use crate::store::Store;
 const BATCH_EVENTS: usize = 100_000;
 const RUNS: usize = 3;
 const ROUNDS: usize = 60;
+/// How strongly a constant is drawn to its default, scaled as the others are. This settles those that no
+/// experiment tells apart.
+const PULL: f64 = 0.1;
 
 const ALL: &str = "FROM events";
 const FEW: &str = "FROM events GROUP BY few";
@@ -57,13 +62,16 @@ pub fn calibrate(events: usize) -> Result<String> {
         .map_err(|error| Error::Invalid(format!("there is no folder for the events: {error}")))?;
     let store = Store::open(&folder)?;
     generate(&store, events)?;
-    let experiments = EXPERIMENTS.iter().map(|(plan, selected, rest)| {
-        experiment(&store, plan, &format!("SELECT {selected} {}", rest.join(" ")))
-    });
-    let experiments = experiments.collect::<Result<Vec<_>>>()?;
+    let texts =
+        EXPERIMENTS.map(|(plan, selected, rest)| (plan, format!("SELECT {selected} {}", rest.join(" "))));
+    let experiments =
+        texts.iter().map(|(plan, text)| experiment(&store, plan, text)).collect::<Result<Vec<_>>>()?;
     store.close()?;
-    let (costs, factor) = fit(&experiments).map_err(|error| Error::Internal(error.to_string()))?;
-    Ok(format!("# Fitted to {} queries, each within a factor of {factor:.1}.\n{costs}", experiments.len()))
+    let (costs, estimates) = fit(&experiments).map_err(|error| Error::Internal(error.to_string()))?;
+    let lines = izip!(texts, experiments, estimates).map(|((plan, text), (_, took_ms), estimate_ms)| {
+        format!("# {took_ms:8.2} {estimate_ms:9.2}  {plan}: {text}\n")
+    });
+    Ok(format!("{costs}\n# Measured Estimated (ms)\n{}", lines.collect::<String>()))
 }
 
 /// An event each millisecond, with keys of 100, 2,000 and 500,000 values.
@@ -120,39 +128,39 @@ fn experiment(store: &Store, plan: &str, text: &str) -> Result<(Workload, f64)> 
     })
 }
 
-/// The constants that fit best, and the factor by which the worst estimate is then off.
-fn fit(experiments: &[(Workload, f64)]) -> Result<(toml::Table, f64), Box<dyn std::error::Error>> {
+/// The constants that fit best, and the estimates that they give.
+fn fit(experiments: &[(Workload, f64)]) -> Result<(toml::Table, Vec<f64>), Box<dyn std::error::Error>> {
     let estimates = |table: &toml::Table| {
         let costs: Costs = table.clone().try_into()?;
         let estimate =
             |(workload, _): &(Workload, f64)| bifrons_planner::plan(workload, &costs).latency_ms(0);
         Ok::<_, toml::de::Error>(experiments.iter().map(estimate).collect::<Vec<_>>())
     };
-    let mut table = toml::Table::try_from(Costs::default())?;
+    let usual = toml::Table::try_from(Costs::default())?;
+    let mut table = usual.clone();
     let names: Vec<_> = table.keys().filter(|name| name.ends_with("_ns")).cloned().collect();
-    let scale = |table: &mut toml::Table, name: &str, factor: f64| {
-        table[name] = (table[name].as_float().unwrap_or(0.0) * factor).into();
-    };
+    let value = |table: &toml::Table, name: &str| table[name].as_float().unwrap_or(0.0);
+    let scale =
+        |table: &mut toml::Table, name: &str, factor: f64| table[name] = (value(table, name) * factor).into();
     for _ in 0..ROUNDS {
         let (now, before) = (estimates(&table)?, table.clone());
         let errors: Vec<_> =
             experiments.iter().zip(&now).map(|((_, took_ms), estimate)| (took_ms / estimate).ln()).collect();
+        let drift = |name: &String| (value(&before, name) / value(&usual, name)).ln();
+        let mean_drift = names.iter().map(drift).sum::<f64>() / names.len() as f64;
         for name in &names {
             let mut doubled = before.clone();
             scale(&mut doubled, name, 2.0);
-            // The small extra share moves a constant that no experiment uses as far as all others go.
             let shares: Vec<_> =
-                estimates(&doubled)?.iter().zip(&now).map(|(more, now)| more / now - 1.0 + 1e-3).collect();
+                estimates(&doubled)?.iter().zip(&now).map(|(more, now)| more / now - 1.0).collect();
             let error = shares.iter().zip(&errors).map(|(share, error)| share * error).sum::<f64>();
-            scale(&mut table, name, (error / shares.iter().sum::<f64>()).exp());
+            let pull = PULL * (mean_drift - drift(name));
+            scale(&mut table, name, ((error + pull) / (shares.iter().sum::<f64>() + PULL)).exp());
         }
     }
     for name in &names {
-        table[name] = format!("{:.2e}", table[name].as_float().unwrap_or(0.0)).parse::<f64>()?.into();
+        table[name] = format!("{:.2e}", value(&table, name)).parse::<f64>()?.into();
     }
-    let factors = experiments
-        .iter()
-        .zip(estimates(&table)?)
-        .map(|((_, took_ms), estimate)| (took_ms / estimate).max(estimate / took_ms));
-    Ok((table, factors.fold(1.0, f64::max)))
+    let estimates = estimates(&table)?;
+    Ok((table, estimates))
 }

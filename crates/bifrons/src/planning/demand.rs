@@ -120,6 +120,13 @@ impl Demand {
         &self.query.name
     }
 
+    /// Whether both have several steps, and the same aggregates.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let (own, other) = (&self.query, &other.query);
+        own.range.is_some() == other.range.is_some()
+            && own.aggregates.iter().map(|it| &it.name).eq(other.aggregates.iter().map(|it| &it.name))
+    }
+
     /// Whether it belongs to the workload after so many `more` runs. One that names its plan does at once.
     pub fn is_learnt(&self, more: u32) -> bool {
         self.live.is_some() || self.runs.saturating_add(more) >= repeats(&self.query.goals)
@@ -194,12 +201,15 @@ impl Demand {
             // Reuse is tried however seldom it has worked, since only trying can show that it does again.
             range.new_steps = self.new_steps.min(range.steps - 1.0);
         }
+        let steps_ms = query.range.map_or(0.0, |range| (range.steps - 1.0) * range.step_ms as f64);
         for (scan, &asked) in facts::scans(&mut query).zip(&self.asked) {
             if arriving_per_s > 0.0 {
                 let share = scan.events_per_s / facts::stored(streams, &scan.stream).1;
                 (scan.arrival, scan.arriving_per_s) = (Arrival::Mixed, arriving_per_s * share.min(1.0));
             } else {
                 scan.extent_ms = facts::length_ms(asked);
+                let moved_s = (scan.extent_ms as f64 - scan.range_ms as f64 - steps_ms).max(0.0) / 1e3;
+                scan.arriving_per_s = scan.events_per_s * moved_s / age_s;
             }
         }
         query

@@ -42,6 +42,7 @@ pub(super) fn query(
         let size = |has_keys| Size {
             groups: if has_keys { groups } else { 1.0 },
             group_bytes: facts.group_bytes.unwrap_or(GROUP_BYTES),
+            is_translated: target.has_numbered_keys(),
         };
         let shape = target.shape.clone().filter(|_| !facts.is_unstorable);
         aggregates.push(Aggregate {
@@ -57,7 +58,12 @@ pub(super) fn query(
                 .map(|(size, shape)| (shape, size)),
         });
     }
-    let streams = reads(outline).map(|read| &read.scan.stream).unique().join(", ");
+    // What an index selects says more than the stream does.
+    let is_indexed = outline.targets.iter().any(|target| target.shape.is_some() && !target.is_incremental);
+    let streams = reads(outline)
+        .map(|Read { scan, .. }| if is_indexed { &scan.source } else { &scan.stream })
+        .unique()
+        .join(", ");
     Query {
         name: aggregates.first().map_or(streams.clone(), |first| format!("{} of {streams}", first.name)),
         recurrence: Recurrence::Once(1),
@@ -101,7 +107,8 @@ pub(super) fn scan(read: &Read, stored: Span, instant_ms: i64, events_per_s: f64
         arrival: Arrival::AtRest,
         events_per_s,
         arriving_per_s: 0.0,
-        row_bytes: 8.0 * (1 + read.columns) as f64,
+        // Within a fixed window, the times need not be read.
+        row_bytes: 8.0 * (read.columns + usize::from(!read.scan.window.is_fixed())) as f64,
         range_ms: length_ms(times).max(1),
         offset_ms: length_ms(Span::new(times.until, stored.until)),
         extent_ms: 0,

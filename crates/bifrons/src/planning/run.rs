@@ -123,7 +123,8 @@ impl Planning {
         let (began, described) = (Instant::now(), Described::new(&request, instants)?);
         let chosen = self.choose(&described);
         let bounds = chosen.iter().flat_map(|chosen| described.bounds(chosen)).collect::<Vec<_>>();
-        let is_kept = chosen.as_ref().is_some_and(|chosen| chosen.steps != Steps::Computed);
+        let is_kept = chosen.as_ref().is_some_and(|chosen| chosen.steps != Steps::Computed)
+            || request.goals.plan.is_none() && self.workload.lock().is_like_a_panel(described.key);
         let reuse = match request.plan.schedule().grids[..] {
             [grid] if is_kept || request.goals.plan.is_none() && !self.finished.lock().is_empty() => {
                 let sketches = xxh3_128(format!("{bounds:?}").as_bytes());

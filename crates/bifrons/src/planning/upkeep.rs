@@ -75,6 +75,9 @@ impl Extension {
         else {
             return;
         };
+        if self.stored.is_damaged() {
+            return tracing::warn!("the summary for {} is damaged, and will be built anew", target.name);
+        }
         tracing::warn!("the summary for {} is given up: {error}", target.name);
         if let Some(planning) = planning.upgrade()
             && let Some(demand) = planning.workload.lock().demands.get_mut(&self.demand)
@@ -125,10 +128,12 @@ impl Planning {
                 None => demand.asked_of(job.target),
             };
             let pause = (Duration::from_millis(summary.layout.width_ms.cast_unsigned()) / 4).min(PAUSE_MAX);
-            let is_due = job.done.is_none_or(|(time, position, before)| match job.maintained_ms {
-                Some(_) => (position, before) != (stream.next_position(), times) && now - time >= pause,
-                None => before != times,
-            });
+            let is_due = job.done.filter(|_| !job.stored.is_damaged()).is_none_or(
+                |(time, position, before)| match job.maintained_ms {
+                    Some(_) => (position, before) != (stream.next_position(), times) && now - time >= pause,
+                    None => before != times,
+                },
+            );
             if is_due {
                 job.done = Some((now, stream.next_position(), times));
                 let (stored, retention_ms) = (Arc::clone(&job.stored), job.maintained_ms);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bifrons_engine::Streams;
 use bifrons_engine::summaries::{Decision, Shelf};
-use bifrons_planner::{Arrival, Deployment, Method, Query, Report, Solution, Summary};
+use bifrons_planner::{Arrival, Deployment, Method, Query, Report, Solution, Steps, Summary};
 use itertools::Itertools;
 
 use super::Planning;
@@ -35,6 +35,15 @@ pub(super) struct Workload {
 }
 
 impl Workload {
+    /// Whether a demand that has yet to be learnt computes the same as one whose steps are reused, though from other
+    /// series or at another step. It is then likely to be the same panel, and to be refreshed too.
+    pub fn is_like_a_panel(&self, key: u128) -> bool {
+        let is_panel =
+            |demand: &&Demand| demand.chosen.as_ref().is_some_and(|chosen| chosen.steps == Steps::Reused);
+        let own = self.demands.get(&key).filter(|own| own.chosen.is_none());
+        own.is_some_and(|own| self.demands.values().filter(is_panel).any(|panel| panel.is_like(own)))
+    }
+
     pub fn make_room(&mut self) {
         if self.demands.len() >= DEMANDS_MAX {
             let learnt = self.demands.iter().filter(|(_, demand)| demand.live.is_none());

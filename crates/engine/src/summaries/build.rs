@@ -76,7 +76,10 @@ impl Target {
         };
         let Some(Read { scan, .. }) = self.reads.first() else { return Ok(()) };
         let Some(stream) = streams.get(&scan.stream) else { return Ok(()) };
-        stored.tidy()?;
+        if stored.is_damaged() {
+            stored.tidy()?;
+        }
+
         let (grid, position) = (stored.grids[0], stream.next_position());
         let Commit { position: known, covered: before, .. } = stored.index.read().now;
         let Some((first_ms, last_ms)) = stream.time_span().filter(|_| known <= position) else {
@@ -136,7 +139,7 @@ impl Target {
             builder.add_wider(stored, times, position, &mut commit)?;
             stored.commit(commit)?;
         }
-        Ok(())
+        Ok(stored.tidy()?)
     }
 }
 

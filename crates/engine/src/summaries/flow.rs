@@ -185,12 +185,19 @@ fn only_column<'a>(predicate: &Expr, fields: &'a [FieldRef]) -> Option<&'a Field
 
 /// Whether a predicate picks among the values of a column that is likely to have few.
 fn picks_labels(predicate: &Expr, fields: &[FieldRef]) -> bool {
-    let is_equality =
-        matches!(predicate, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }) | Expr::InList(_));
     only_column(predicate, fields).is_some_and(|field| match field.data_type() {
         DataType::Dictionary(..) | DataType::Utf8 | DataType::Utf8View | DataType::Boolean => true,
-        other => other.is_integer() && is_equality,
+        other => other.is_integer() && is_equality(predicate),
     })
+}
+
+fn is_equality(predicate: &Expr) -> bool {
+    match predicate {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            is_equality(left) && is_equality(right)
+        }
+        other => matches!(other, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }) | Expr::InList(_)),
+    }
 }
 
 fn renamed(value: &Expr, rename: impl Fn(&str) -> String) -> Result<Expr> {

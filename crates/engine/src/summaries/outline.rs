@@ -284,6 +284,11 @@ pub(super) struct Columns {
 }
 
 impl Target {
+    /// Whether its keys are numbers that mean nothing to another query.
+    pub fn has_numbered_keys(&self) -> bool {
+        !self.language.dialect().has_plain_values()
+    }
+
     /// The columns of the summary that this aggregate builds.
     pub(super) fn columns(&self, flow: &Flow, dialect: &dyn Dialect) -> Result<Columns> {
         let mut columns = Columns { keys: BTreeMap::new(), states: BTreeMap::new() };

@@ -228,6 +228,11 @@ impl Stored {
         pane
     }
 
+    /// Whether a pane has turned out to be unreadable. The next [`Target::extend`](super::Target::extend) starts afresh.
+    pub fn is_damaged(&self) -> bool {
+        self.is_damaged.load(Relaxed)
+    }
+
     pub(super) fn pane(&self, place: Place) -> Pane {
         Pane(Arc::clone(&self.index.read().frames), place)
     }

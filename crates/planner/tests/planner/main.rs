@@ -34,7 +34,7 @@ fn sum(keys: &[&str]) -> Query {
         inputs: Vec::new(),
         scans: vec![scan],
         is_incremental: true,
-        shape: Some((shape, Size { groups, group_bytes: 32.0 })),
+        shape: Some((shape, Size { groups, group_bytes: 32.0, is_translated: false })),
     };
     Query {
         name: "sum".into(),

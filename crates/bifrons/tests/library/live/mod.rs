@@ -8,7 +8,7 @@ mod pipelines;
 pub mod processes;
 mod reading;
 mod retention;
-mod rig;
+pub mod rig;
 mod sql;
 mod tables;
 mod time;
