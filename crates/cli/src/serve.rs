@@ -99,17 +99,7 @@ struct JanusFlags {
 impl Serve {
     pub fn serve(self) -> Result<()> {
         log_to_standard_error(self.log_level);
-        let config = self.config()?;
-        // Each client takes a file, and the usual soft limit is 1,024. A refusal leaves that in force.
-        let files = getrlimit(Resource::Nofile);
-        _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.thread_name("bifrons-http").thread_stack_size(STACK_BYTES).enable_all().build();
-        let runtime = runtime.into_diagnostic()?;
-        let outcome = runtime.block_on(serve(config));
-        // The store is closed, so an upload that is still being read has nowhere to go.
-        runtime.shutdown_background();
-        outcome
+        block_on_server(serve(self.config()?))
     }
 
     fn config(self) -> Result<Config> {
@@ -137,6 +127,19 @@ impl Serve {
         settings.allow_hosts.extend(self.allow_hosts);
         Ok(config)
     }
+}
+
+pub fn block_on_server(server: impl Future<Output = Result<()>>) -> Result<()> {
+    // Each client takes a file, and the usual soft limit is 1,024. A refusal leaves that in force.
+    let files = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.thread_name("bifrons-http").thread_stack_size(STACK_BYTES).enable_all().build();
+    let runtime = runtime.into_diagnostic()?;
+    let outcome = runtime.block_on(server);
+    // The store is closed, so an upload that is still being read has nowhere to go.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn serve(config: Config) -> Result<()> {

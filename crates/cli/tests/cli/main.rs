@@ -4,6 +4,7 @@ mod aarhus;
 mod browser;
 mod commands;
 mod console;
+mod demo;
 mod kafka;
 mod kafka_cluster;
 mod kafka_gate;
@@ -32,6 +33,7 @@ mod sinks;
 mod sinks_sidekiq;
 mod sql;
 mod tcp;
+mod usual;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -47,6 +49,7 @@ fn main() -> Result<ExitCode> {
     trials.extend(aarhus::trials());
     trials.extend(commands::trials());
     trials.extend(console::trials());
+    trials.extend(demo::trials());
     trials.extend(kafka::trials());
     trials.extend(kafka_gate::trials());
     trials.extend(kafka_osp::trials());
@@ -72,6 +75,7 @@ fn main() -> Result<ExitCode> {
     trials.extend(sinks_sidekiq::trials());
     trials.extend(sql::trials());
     trials.extend(tcp::trials());
+    trials.extend(usual::trials());
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 
