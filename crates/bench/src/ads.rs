@@ -29,7 +29,7 @@ use crate::output::{Reports, sustainable};
 use crate::server::{Hosting, Server};
 use crate::tcp::{STREAMS, TICK};
 
-const PIPELINE: &str = include_str!("../../../examples/ads.sql");
+const PIPELINE: &str = include_str!("../ads.sql");
 /// The ports that the pipeline names.
 const PORTS: [&str; 2] = ["127.0.0.1:12345", "127.0.0.1:12346"];
 const POOL_RECORDS: u64 = 1_000_000;

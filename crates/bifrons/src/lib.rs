@@ -55,7 +55,7 @@ mod streams;
 mod vocabulary;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../README.md")]
 mod manual {}
 
 pub use bifrons_formats::{input, output, time};

@@ -3,7 +3,7 @@
 use bifrons_load::osp::{Job, Stage};
 use regex::{Captures, Regex};
 
-const STAGES: &str = include_str!("../../../../examples/osp/stages.sql");
+const STAGES: &str = include_str!("../../stages.sql");
 /// The file ends with a view of one stage, and its sink.
 const ENDING: &str = "CREATE VIEW result";
 
