@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 
 use bifrons_engine::{Change, Emission, Instants, Plan, Span, Streams};
 use bifrons_formats::output::Shape;
+use bifrons_log::Kind;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -122,7 +123,7 @@ impl Front {
         Ok(match language {
             Language::Sparql => Janus::bind(text, janus::parse(text, options)?, streams, unknown)?.into(),
             Language::Sql => Self::Sql(Box::new(Sql::bind(text, streams, unknown)?)),
-            Language::Promql => Self::Promql(Box::new(Promql::parse(text, options)?)),
+            Language::Promql => Self::Promql(Box::new(Promql::bind(text, options, streams, unknown)?)),
         })
     }
 
@@ -133,6 +134,11 @@ impl Front {
             Language::Sql => Self::Sql(Box::new(Sql::restore(text, names)?)),
             Language::Promql => Self::Promql(Box::new(Promql::parse(text, options)?)),
         })
+    }
+
+    /// Whether the queries of a language read every stream of this kind, without naming it.
+    pub fn reads_all(language: Language, kind: Kind) -> bool {
+        (language, kind) == (Language::Promql, Kind::Metrics)
     }
 
     pub fn names(&self) -> Names {

@@ -1,10 +1,11 @@
 //! PromQL, which names no stream: it reads all that hold metrics.
 
+use bifrons_diagnostic::QueryError;
 use bifrons_engine::Streams;
 use bifrons_formats::output::Shape;
 use bifrons_promql::{LABELS, Options, Query, Timing};
 
-use super::Compiled;
+use super::{Compiled, Unknown};
 use crate::error::Result;
 use crate::language::QueryOptions;
 
@@ -22,6 +23,22 @@ impl Promql {
             query: bifrons_promql::parse(text)?,
             step_ms: options.step_ms.map_or(STEP_MS, u64::cast_signed),
         })
+    }
+
+    pub(super) fn bind(
+        text: &str,
+        options: &QueryOptions,
+        streams: &Streams,
+        unknown: Unknown,
+    ) -> Result<Self> {
+        let parsed = Self::parse(text, options)?;
+        let reads_nothing = bifrons_metrics::streams(streams.snapshots()).is_empty();
+        if unknown == Unknown::Refuse && reads_nothing && !parsed.query.selectors().is_empty() {
+            let help =
+                "give some with `--input NAME=FILE.om` or `.prom`, or send them by remote write".to_owned();
+            return Err(QueryError::at(text, 0..text.len(), "no stream holds metrics", Some(help)).into());
+        }
+        Ok(parsed)
     }
 
     pub(super) fn compile(&self, streams: &Streams) -> Result<Compiled> {

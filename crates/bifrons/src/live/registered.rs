@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bifrons_formats::output::Shape;
-use bifrons_log::{Kind, Log, Snapshot, StreamView};
+use bifrons_log::{Log, Snapshot, StreamView};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -94,8 +94,11 @@ impl Registration {
     }
 
     pub fn reads(&self, stream: &StreamView) -> bool {
-        self.definition.language == Language::Promql && stream.spec().kind == Kind::Metrics
-            || self.streams().any(|name| name == stream.name())
+        self.reads_unnamed(stream) || self.streams().any(|name| name == stream.name())
+    }
+
+    fn reads_unnamed(&self, stream: &StreamView) -> bool {
+        Front::reads_all(self.definition.language, stream.spec().kind)
     }
 }
 
@@ -176,7 +179,12 @@ impl Registered {
     pub fn status(&self, log: &Log) -> QueryStatus {
         let (registration, view) = (self.registration.lock().clone(), self.view.borrow().clone());
         let input = |it: Binding| QueryInput { iri: it.written, stream: it.stream, is_live: !it.on_log };
-        let stored = self.results_in(&log.snapshot());
+        let snapshot = log.snapshot();
+        let unnamed = snapshot.streams().filter(|stream| registration.reads_unnamed(stream));
+        let unnamed =
+            unnamed.map(|it| QueryInput { iri: it.name().into(), stream: it.name().into(), is_live: true });
+        let inputs = registration.names.bindings.iter().cloned().map(input).chain(unnamed).unique().collect();
+        let stored = self.results_in(&snapshot);
         let layout = stored.map_or_else(Layout::unknown, |stream| Layout::of(stream.spec().clone()));
         let Outline { key, step_ms, is_early } = layout.outline();
         let is_running = view.state.is_running();
@@ -187,7 +195,7 @@ impl Registered {
             starts: registration.starts,
             silence: view.silence.filter(|_| is_running),
             state: view.state,
-            inputs: registration.names.bindings.into_iter().map(input).unique().collect(),
+            inputs,
             schema: Arc::clone(layout.schema()),
             key,
             step_ms,

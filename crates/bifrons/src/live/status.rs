@@ -54,7 +54,7 @@ pub struct QueryStatus {
     pub state: QueryState,
     /// Why it publishes nothing at the moment, if it is running.
     pub silence: Option<Silence>,
-    /// What its windows read, without repeats. The streams are provisional until the first start.
+    /// What it reads, without repeats. The streams are provisional until the first start.
     pub inputs: Vec<QueryInput>,
     /// The columns of [`QueryResult::rows`](super::QueryResult::rows), except for those of a baseline. A SQL
     /// query has none before its streams have, and they widen with those.
