@@ -3,9 +3,10 @@
 panel    A quantile panel over 10,000 series, refreshed, beside Prometheus. First nothing changes; then a scrape
          arrives before each refresh, and the panel moves on by a step. The values must be Prometheus's.
 mean     A mean with new bounds each time, beside DuckDB in its own process on its own tables. Bifrons is asked over
-         HTTP. Then events are sent with and without the summary being maintained.
+         HTTP.
 choices  Twenty workloads. The server learns each, and then runs every alternative that it has not rejected. The cost
          is its processor time for one run, upkeep included, plus 1/360 of what the first run took on top.
+ingestion  The same events, with and without a summary being maintained.
 scale    `bifrons plan` on 1,000 queries, from their text.
 """
 
@@ -22,6 +23,7 @@ from contextlib import ExitStack, contextmanager
 from ctypes import CDLL, byref, c_int
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -91,8 +93,8 @@ def panel(bifrons: Path, series: int, runs: int) -> Iterator[list[object]]:
 
     def scrape(count: int) -> None:
         nonlocal end_ms
-        scrapes = [(end_ms := next(times), [chance.randrange(10**5) / 100 for _ in labels]) for _ in range(count)]
-        bodies = list(requests(labels, scrapes))
+        scrapes = [(next(times), [chance.randrange(10**5) / 100 for _ in labels]) for _ in range(count)]
+        bodies, end_ms = list(requests(labels, scrapes)), scrapes[-1][0] if scrapes else end_ms
         for running in servers:
             running.write(bodies)
 
@@ -111,9 +113,9 @@ def panel(bifrons: Path, series: int, runs: int) -> Iterator[list[object]]:
         scrape(steps + 20)
         connections = [stack.enter_context(running.connect()) for running in servers]
         rivals = [clocked(lambda: refresh(0)), clocked(lambda: refresh(1))]
-        cold = [rivals[0]() for _ in range(REPEATS)][0]
-        for case, between in [("unchanged", list), ("while samples arrive", lambda: scrape(1))]:
-            _, ours, theirs = race(runs, clocked(between), *rivals)
+        cold, *_ = (rivals[0]() for _ in range(REPEATS))
+        for case, count in [("unchanged", 0), ("while samples arrive", 1)]:
+            ours, theirs = race(runs, clocked(partial(scrape, count)), *rivals)[1:]
             pairs = zip(points(0), points(1), strict=True)
             require(all(math.isclose(one, other, rel_tol=1e-12) for one, other in pairs), f"the panel, {case}")
             record(f"quantile panel, {case}", dict(zip(systems, [ours, theirs], strict=True)))
@@ -171,7 +173,9 @@ def ingestion(bifrons: Path, events: int) -> Iterator[list[object]]:
     with tempfile.TemporaryDirectory() as scratch:
         bodies = []
         for first in range(0, events, events // 40):
-            duckdb.execute(f"COPY (SELECT time, sensor, value FROM ({readings(first, events // 40, 10)})) TO '{scratch}/a.csv'")
+            duckdb.execute(
+                f"COPY (SELECT time, sensor, value FROM ({readings(first, events // 40, 10)})) TO '{scratch}/a.csv'"
+            )
             bodies.append(Path(scratch, "a.csv").read_bytes())
         rates = {}
         for case, is_asked in [("without a summary", False), ("with a maintained one", True)]:
@@ -179,7 +183,12 @@ def ingestion(bifrons: Path, events: int) -> Iterator[list[object]]:
                 for body in bodies[:8]:
                     post(connection, "/api/streams/readings", body, "text/csv")
                     for _ in range(is_asked):
-                        post(connection, "/api/query", "SELECT avg(value) FROM readings GROUP BY sensor", "application/sql")
+                        post(
+                            connection,
+                            "/api/query",
+                            "SELECT avg(value) FROM readings GROUP BY sensor",
+                            "application/sql",
+                        )
                 start, before = time.perf_counter(), processor_s(running)
                 for body in bodies[8:]:
                     post(connection, "/api/streams/readings", body, "text/csv")
@@ -194,6 +203,13 @@ def processor_s(running: Server) -> float:
     clock = c_int()
     CDLL(None).clock_getcpuclockid(running.process.pid, byref(clock))
     return time.clock_gettime(clock.value)
+
+
+def wait_until_idle(running: Server) -> None:
+    before = -1.0
+    while (now := processor_s(running)) > before + 0.0002:
+        before = now
+        time.sleep(0.01)
 
 
 @dataclass(frozen=True)
@@ -241,7 +257,9 @@ WORKLOADS = {
     "live, sliding": Workload("sql", hop("region, avg(value)", "1 minute", "1 hour", "live"), is_live=True),
     "live, tumbling": Workload("sql", hop("sensor, max(value)", "1 minute", "1 minute", "live"), is_live=True),
     "live, many groups": Workload("sql", hop("sensor, sum(value)", "1 minute", "20 minutes", "live"), is_live=True),
-    "live, rough median": Workload("sql", hop("median(value)", "1 minute", "1 hour", "live"), options=ROUGH, is_live=True),
+    "live, rough median": Workload(
+        "sql", hop("median(value)", "1 minute", "1 hour", "live"), options=ROUGH, is_live=True
+    ),
 }
 
 
@@ -272,8 +290,7 @@ def trial(bifrons: Path, store: Path, workload: Workload, plan: str | None, scra
             before = processor_s(running)
             if workload.is_live:
                 post(connection, "/api/streams/live", scrapes[turn], "text/csv")
-                while processor_s(running) < (time.sleep(0.004), processor_s(running))[1] - 0.0002:
-                    pass
+                wait_until_idle(running)
             else:
                 end_ms = START_MS + 9 * HOUR_MS + (turn - 6) * workload.step_ms
                 query.update({"from": end_ms - workload.minutes * MINUTE_MS, "to": end_ms})
@@ -301,7 +318,10 @@ def choices(bifrons: Path, work: Path, events: int, runs: int, names: list[str])
     for name in names:
         workload = WORKLOADS[name]
         _, report = trial(bifrons, store, workload, None, scrapes[: REPEATS + 1])
-        alternatives = max((aggregate["alternatives"] for aggregate in report["aggregates"]), key=lambda all: sum(not one["rejected"] for one in all))
+        alternatives = max(
+            (aggregate["alternatives"] for aggregate in report["aggregates"]),
+            key=lambda all: sum(not one["rejected"] for one in all),
+        )
         if name == "rough top ten":
             alternatives = report["aggregates"][-1]["alternatives"]
         plans = [one["name"] for one in alternatives if one["chosen"] or not one["rejected"]]
@@ -337,7 +357,9 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("cases", nargs="*", default=["panel", "mean", "ingestion", "choices", "scale"])
     flags.add_argument("--series", type=int, default=10_000, help="of the panel")
-    flags.add_argument("--events", type=int, nargs="+", default=[20_000_000], help="of the mean; DuckDB gets up to 50 M")
+    flags.add_argument(
+        "--events", type=int, nargs="+", default=[20_000_000], help="of the mean; DuckDB gets up to 50 M"
+    )
     flags.add_argument("--table-events", type=int, default=6_000_000, help="of the ingestion and the choices")
     flags.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME")
     few = ["rough median", "RDF panel", "PromQL rates", "live, sliding"]

@@ -7,6 +7,9 @@ use crate::units::{Phase, Place, Units, is_stored_exactly, refusal};
 use crate::work::{NS_PER_MS, Pace, Work};
 use crate::workload::{Aggregate, Deployment, Kind, Query, Recurrence, Scan};
 
+/// The share of a live query's instants that are taken to be revised.
+const LATE_SHARE: f64 = 0.1;
+
 /// Where an aggregate's states come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Method {
@@ -117,6 +120,10 @@ impl Lister<'_> {
         let window_rows = scans.iter().map(|scan| scan.events(scan.range_ms)).sum::<f64>() + input_rows;
         let build_ns = rows * work.row_ns(work.aggregate.groups) + work.finish_ns(window_rows, rows);
         let scan_ns: f64 = scans.iter().map(|scan| events(scan) * scan.row_ns(self.costs)).sum();
+        // A late event has a live query read its window again, unless that holds its panes.
+        let repeats =
+            if matches!(self.query.recurrence, Recurrence::Live(_)) { 1.0 + LATE_SHARE } else { 1.0 };
+        let (build_ns, scan_ns) = (repeats * build_ns, repeats * scan_ns);
         let raw_bytes = scans.iter().map(events).sum::<f64>() * self.deployment.raw_bytes_per_event;
 
         // Over several instants, windows that overlap are always cut into panes.
@@ -149,13 +156,14 @@ impl Lister<'_> {
             return Some(rejected(choice, "a new event can change its earlier rows".into()));
         }
         let (window_rows, (panes, width_ms)) = (scan.events(scan.range_ms), work.window_panes(scan));
-        let new_ns = scan.events(interval_ms.min(scan.range_ms)) * work.keep_ns(scan, work.aggregate.groups);
+        let row_ns = scan.row_ns(self.costs) + work.row_ns(work.aggregate.groups);
+        let new_ms = scan.events(interval_ms.min(scan.range_ms)) * row_ns / NS_PER_MS;
         let memory_bytes = (panes + 1.0) * work.pane(work.size(), scan.events(width_ms), 0.0).1;
-        Some(self.priced(
-            choice,
-            new_ns + work.merge_ns(scan) + work.finish_ns(window_rows, window_rows),
-            memory_bytes,
-        ))
+        let mut held =
+            self.priced(choice, work.merge_ns(scan) + work.finish_ns(window_rows, window_rows), memory_bytes);
+        // Events are added as they arrive, so a result does not wait for that.
+        held.bill.ms_per_s += self.pace.runs_per_s * new_ms;
+        Some(held)
     }
 
     /// The alternatives that read a summary with the sketch of `work`, at any size.

@@ -70,20 +70,19 @@ impl Extension {
         // Twice the retention leaves room for a reader that reaches a little further than any has.
         let oldest_ms =
             self.retention_ms.map_or(i64::MIN, |kept_ms| newest_ms.saturating_sub(kept_ms.saturating_mul(2)));
-        let Err(error) =
-            target.extend(&self.stored, streams, self.times, oldest_ms.min(self.times.since), options).await
-        else {
-            return;
+        let outcome =
+            target.extend(&self.stored, streams, self.times, oldest_ms.min(self.times.since), options).await;
+        let Some(planning) = planning.upgrade() else { return };
+        let cause = match outcome {
+            Ok(()) if self.stored.disk_bytes() <= planning.options.disk_budget_bytes => return,
+            Ok(()) => "it has outgrown the budget".to_owned(),
+            Err(_) if self.stored.is_damaged() => {
+                return tracing::warn!("the summary for {} is damaged, and will be built anew", target.name);
+            }
+            Err(error) => error.to_string(),
         };
-        if self.stored.is_damaged() {
-            return tracing::warn!("the summary for {} is damaged, and will be built anew", target.name);
-        }
-        tracing::warn!("the summary for {} is given up: {error}", target.name);
-        if let Some(planning) = planning.upgrade()
-            && let Some(demand) = planning.workload.lock().demands.get_mut(&self.demand)
-        {
-            demand.give_up(self.index);
-        }
+        tracing::warn!("the summary for {} is given up: {cause}", target.name);
+        planning.workload.lock().demands.entry(self.demand).and_modify(|demand| demand.give_up(self.index));
     }
 }
 

@@ -218,8 +218,11 @@ impl Reader {
         if let Window::Sliding(window) = self.scan.window {
             let closes =
                 Instants::on(window.grid, Span::new(window.grid.floor(instants.since), instants.until));
-            let is_too_fine = window.grid.step_ms() < self.stored.summary().layout.width_ms;
-            if is_too_fine && closes.iter().nth(1024).is_some() {
+            // With many more instants than panes, the events are cheaper.
+            let span = closes.span();
+            if span.until.abs_diff(span.since) / window.grid.step_ms().cast_unsigned()
+                > 1024 + self.stored.panes() as u64
+            {
                 return Vec::new();
             }
             cuts.extend(

@@ -156,6 +156,11 @@ impl Stored {
         self.index.read().now.covered
     }
 
+    /// How many panes it has.
+    pub(super) fn panes(&self) -> usize {
+        self.index.read().now.panes.len()
+    }
+
     /// The length of its file.
     pub fn disk_bytes(&self) -> u64 {
         self.index.read().frames.bytes()

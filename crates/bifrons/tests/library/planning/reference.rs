@@ -15,6 +15,7 @@ pub const TESTS: Tests = &[
     ("one_quantile", one_quantile),
     ("the_crossover", the_crossover),
     ("panes_give_the_whole_windows_answer", panes_give_the_whole_windows_answer),
+    ("a_calibration_can_be_read_back", a_calibration_can_be_read_back),
     ("a_faulty_workload_is_refused", a_faulty_workload_is_refused),
 ];
 
@@ -137,6 +138,12 @@ fn panes_give_the_whole_windows_answer() -> Result<()> {
         );
     }
     ensure!(store.plan_report().summaries.len() == 1);
+    Ok(())
+}
+
+fn a_calibration_can_be_read_back() -> Result<()> {
+    let costs = read_costs(&bifrons::planning::calibrate(100_000)?)?;
+    ensure!(costs != Default::default() && costs.kll_row_ns > costs.measure_row_ns, "{costs:?}");
     Ok(())
 }
 
