@@ -21,7 +21,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from harness import absent, clocked, parse, parser, print_table, race, record, require, wait_for
-from samples import INTERVAL_MS, PROGRAMS, Server, requests, server
+from samples import INTERVAL_MS, PROGRAMS, REQUEST_SAMPLES, Server, requests, server
 
 MINUTE_S, HOUR_S, WEEK_S = 60, 3_600, 604_800
 # Samples begin this long before the first instant, which leaves room for its range and for earlier turns.
@@ -126,8 +126,10 @@ def compare(query: str, replies: Mapping[str, bytes]) -> None:
 def measure(name: str, servers: Mapping[str, Server], series: int, runs: int) -> Iterator[list[object]]:
     case, end_s = CASES[name], int(time.time()) // HOUR_S * HOUR_S
     written, samples = bodies(case, series, end_s)
+    # Each series stays with one sender, since Prometheus refuses samples that are out of order.
+    senders = math.gcd(series // REQUEST_SAMPLES, 10) if series % REQUEST_SAMPLES == 0 else 1
     for running in servers.values():
-        running.write(written)
+        running.write(written, senders)
         wait_for(partial(has_all, running, case, end_s, samples))
     for query in case.queries:
         with ExitStack() as stack:

@@ -26,9 +26,10 @@ pub(crate) enum Kernel {
     LabelValue(String),
     /// The text of a series' labels.
     Spell,
-    Labels(Relabel),
     #[serde(skip)]
     Formula(String, Formula),
+    #[serde(untagged)]
+    Labels(Relabel),
 }
 
 impl Kernel {

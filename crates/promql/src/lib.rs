@@ -51,14 +51,11 @@ impl Query {
 
     /// The matchers of each of its selectors.
     pub fn selectors(&self) -> Vec<&[Matcher]> {
-        let (mut selectors, mut pending) = (Vec::new(), vec![&self.expression]);
-        while let Some(expression) = pending.pop() {
-            if let Form::Selector { matchers, .. } = &expression.form {
-                selectors.push(&matchers[..]);
-            }
-            pending.extend(expression.form.children().iter().rev());
-        }
-        selectors
+        let selectors = self.expression.parts().filter_map(|part| match &part.form {
+            Form::Selector { matchers, .. } => Some(&matchers[..]),
+            _ => None,
+        });
+        selectors.collect()
     }
 }
 

@@ -9,7 +9,9 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use bifrons_diagnostic::QueryError;
-use bifrons_engine::{CompileError, Custom, Grid, JoinKind, Plan, Relation, Schedule, Sliding, column};
+use bifrons_engine::{
+    CompileError, Custom, Grid, JoinKind, Plan, Reach, Relation, Schedule, Sliding, Window, column,
+};
 use datafusion::logical_expr::{Expr, lit};
 
 use crate::formulas;
@@ -28,7 +30,7 @@ const INSTANTS_MAX: i64 = 1_000_000;
 /// How far from 1970 an instant may be, which leaves room to add any ranges and offsets.
 const TIME_MS_MAX: u64 = 1 << 60;
 /// How many selectors, operators and functions a query may have.
-const NODES_MAX: usize = 10_000;
+const PARTS_MAX: usize = 10_000;
 
 /// What is the same for all parts of a query.
 struct Context<'a> {
@@ -65,7 +67,8 @@ pub(crate) fn query(query: &Query, options: &Options) -> Result<Compiled> {
             return Err(lowering.refusal(expression, message));
         }
     };
-    let schedule = Schedule { grids: vec![lowering.grid], drivers: drivers(&relation) };
+    let silence_ms = expression.parts().map(silence_ms).max().unwrap_or(0);
+    let schedule = Schedule { grids: vec![lowering.grid], drivers: drivers(&relation, silence_ms) };
     let logical = if let Timing::Every { .. } = options.timing {
         let labels = lowering.call(Kernel::Spell, vec![column(SERIES)]);
         let shown = step("Show each series once", Action::Show, vec![relation])?;
@@ -84,13 +87,28 @@ pub(crate) fn query(query: &Query, options: &Options) -> Result<Compiled> {
     })
 }
 
-/// The windows that decide a continuous query's first and last instant: those that lag least.
-fn drivers(relation: &Relation) -> Vec<(String, Sliding)> {
+/// The windows that decide a continuous query's first and last instant: those that lag least, and so much longer
+/// that the query sees `silence_ms` without a sample.
+fn drivers(relation: &Relation, silence_ms: i64) -> Vec<(String, Sliding)> {
+    let sliding = |reach: Reach| match reach.window {
+        Window::Sliding(window) => Some((reach.stream, window.widened(silence_ms, 0))),
+        Window::Fixed(_) => None,
+    };
     let lag_ms = |window: &Sliding| window.offset_ms.saturating_sub(window.range_ms).max(-1);
-    let mut drivers = relation.drivers();
+    let mut drivers: Vec<_> = relation.reaches().into_iter().filter_map(sliding).collect();
     let least_ms = drivers.iter().map(|(_, window)| lag_ms(window)).min();
     drivers.retain(|(_, window)| Some(lag_ms(window)) == least_ms);
     drivers
+}
+
+/// For how long an expression is evaluated after its windows have emptied, since it may tell of just that.
+fn silence_ms(expression: &Expression) -> i64 {
+    const HOUR_MS: i64 = 3_600_000;
+    match &expression.form {
+        Form::Call { function, .. } if function.starts_with("absent") => 24 * HOUR_MS,
+        Form::Binary { operation, .. } if matches!(&*operation.symbol, "or" | "unless") => HOUR_MS,
+        _ => 0,
+    }
 }
 
 impl<'a> Lowering<'a> {
@@ -113,8 +131,8 @@ impl<'a> Lowering<'a> {
         if length_ms < 0 {
             return Err(lowering.refusal(whole, "the end must not be before the start"));
         }
-        if nodes(whole) > NODES_MAX {
-            return Err(lowering.refusal(whole, format!("the query has more than {NODES_MAX} parts")));
+        if whole.parts().count() > PARTS_MAX {
+            return Err(lowering.refusal(whole, format!("the query has more than {PARTS_MAX} parts")));
         }
         lowering.bounded(whole)
     }
@@ -178,10 +196,6 @@ impl<'a> Lowering<'a> {
         let (line, column) = self.error(expression, "").line_and_column();
         format!("{line}:{column}")
     }
-}
-
-fn nodes(expression: &Expression) -> usize {
-    1 + expression.form.children().iter().map(nodes).sum::<usize>()
 }
 
 /// The value of a scalar that is written out.

@@ -46,6 +46,16 @@ pub(crate) struct Expression {
     height: usize,
 }
 
+impl Expression {
+    /// Itself and all expressions within it, each before its own parts.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Self> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || {
+            pending.pop().inspect(|next| pending.extend(next.form.children().iter().rev()))
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Form {
     Number(f64),
@@ -80,7 +90,7 @@ pub(crate) enum Form {
 }
 
 impl Form {
-    pub(crate) fn children(&self) -> &[Expression] {
+    fn children(&self) -> &[Expression] {
         match self {
             Self::Number(_) | Self::String(_) | Self::Selector { .. } => &[],
             Self::Subquery { inner, .. } | Self::Negation(inner) => std::slice::from_ref(inner),

@@ -26,6 +26,7 @@ const fn last_optional(names: &'static str, takes: &'static [Type]) -> Signature
 }
 
 const FUNCTIONS: &[Signature] = &[
+    fixed("rate irate increase delta idelta deriv changes resets", &[Samples], Vector),
     fixed("pi time", &[], Scalar),
     fixed("scalar", &[Vector], Scalar),
     fixed("vector", &[Scalar], Vector),
@@ -39,7 +40,6 @@ const FUNCTIONS: &[Signature] = &[
     fixed("clamp", &[Vector, Scalar, Scalar], Vector),
     last_optional("round", &[Vector, Scalar]),
     last_optional("minute hour day_of_week day_of_month day_of_year days_in_month month year", &[Vector]),
-    fixed("rate irate increase delta idelta deriv changes resets", &[Samples], Vector),
     fixed("sum_over_time avg_over_time min_over_time max_over_time count_over_time", &[Samples], Vector),
     fixed("stddev_over_time stdvar_over_time first_over_time last_over_time", &[Samples], Vector),
     fixed("present_over_time absent_over_time", &[Samples], Vector),

@@ -10,6 +10,7 @@ use crate::store::{Points, Store, agree};
 pub const TESTS: &[crate::Test] = &[
     ("reach is what is read", reach_is_what_is_read),
     ("late samples and new series are seen", late_samples_and_new_series_are_seen),
+    ("instants go on in silence", instants_go_on_in_silence),
     ("a series may span streams", a_series_may_span_streams),
 ];
 
@@ -63,6 +64,25 @@ fn late_samples_and_new_series_are_seen() -> Result<()> {
             );
             earlier = rows;
         }
+    }
+    Ok(())
+}
+
+/// The minute of each query's last instant, when the only sample is at 0.
+fn instants_go_on_in_silence() -> Result<()> {
+    let store = Store::new();
+    store.add([(labels("m")?, vec![(0, 1.0)])])?;
+    let cases = [
+        ("m > 2 * m offset 1w", 4),
+        ("time() - scalar(m)", 4),
+        ("count_over_time(m[5m]) or 0 * count_over_time(m[1h])", 119),
+        ("m offset 10m unless m", 64),
+        ("sum(absent_over_time(m[1m]))", 1440),
+    ];
+    for (text, minute) in cases {
+        let compiled = store.compile(text, Timing::Every { step_ms: 60_000 })?;
+        let extent = compiled.plan().schedule().extent(&store.snapshot())?;
+        ensure!(extent == Some(Span::new(0, 60_000 * (minute + 1))), "{text} lasts {extent:?}");
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::Result;
 use arrow::array::AsArray;
 use arrow::datatypes::{Float64Type, TimestampMillisecondType};
-use bifrons_engine::{Evaluator, Plan, Progress, Span};
+use bifrons_engine::{Evaluator, Plan, Progress, Span, Streams};
 use bifrons_log::Log;
 use bifrons_metrics::{Labels, Writer};
 use bifrons_promql::{Answer, Compiled, Options, Promql, Timing, Value};
@@ -39,6 +39,10 @@ impl Store {
         Ok(writer.commit().map(drop)?)
     }
 
+    pub fn snapshot(&self) -> Streams {
+        self.log.snapshot().into()
+    }
+
     pub fn compile(&self, text: &str, timing: Timing) -> Result<Compiled> {
         Ok(bifrons_promql::compile(
             &bifrons_promql::parse(text)?,
@@ -48,7 +52,7 @@ impl Store {
 
     pub fn answer(&self, text: &str, timing: Timing) -> Result<Answer> {
         let compiled = self.compile(text, timing)?;
-        Ok(RUNTIME.block_on(compiled.answer(self.log.snapshot().into(), Default::default()))?)
+        Ok(RUNTIME.block_on(compiled.answer(self.snapshot(), Default::default()))?)
     }
 
     pub fn at(&self, text: &str, time: i64) -> Result<Points> {
@@ -70,7 +74,7 @@ impl Store {
 
     pub fn rows(&self, evaluator: &mut Evaluator, span: Span) -> Result<Points> {
         let (instants, mut points) = (evaluator.plan().schedule().instants(span), Points::new());
-        let mut evaluation = evaluator.evaluate(instants, span.since, self.log.snapshot().into());
+        let mut evaluation = evaluator.evaluate(instants, span.since, self.snapshot());
         while let Some(progress) = RUNTIME.block_on(evaluation.next())? {
             let Progress::Rows(rows) = progress else {
                 continue;
