@@ -118,9 +118,21 @@ fn raise_positions(rows: RecordBatch, least: i64) -> Result<RecordBatch> {
 
 /// The row numbers by slab, series and time, and the range that each slab takes.
 fn order_by_series(series: &[i64], times: &[i64]) -> (Vec<u32>, Vec<Range<usize>>) {
-    let mut order: Vec<u32> = (0..series.len() as u32).collect();
-    order_by_key(&mut order, series, times);
-    let runs = order.chunk_by(|&a, &b| series[a as usize] == series[b as usize]).count();
+    // What is merged is in runs already, and those are far fewer than the rows.
+    let (mut pieces, mut end) = (Vec::new(), 0);
+    for piece in series.chunk_by(|a, b| a == b) {
+        pieces.push((piece[0], end, end + piece.len() as u32));
+        end += piece.len() as u32;
+    }
+    pieces.sort_by_key(|&(key, ..)| key);
+    let (mut order, mut runs) = (Vec::with_capacity(series.len()), 0);
+    for run in pieces.chunk_by_mut(|a, b| a.0 == b.0) {
+        let start = order.len();
+        run.sort_by_key(|&(_, first, _)| times[first as usize]);
+        run.iter().for_each(|&(_, first, end)| order.extend(first..end));
+        order[start..].sort_by_key(|&row| times[row as usize]);
+        runs += 1;
+    }
     let count = order.len() / (runs * SLAB_RUN_ROWS).max(SERIES_PART_ROWS_MAX);
     let Some((first, last)) = columns::span(times).filter(|_| count > 1) else {
         return (order, std::iter::once(0..series.len()).collect());
@@ -173,15 +185,15 @@ fn order_by_cluster(all: &RecordBatch, shape: &Shape) -> (Vec<u32>, Vec<Range<us
     (order, clusters)
 }
 
-/// Sorts row numbers by their keys, and then by a second column.
-pub(crate) fn order_by_key(rows: &mut [u32], keys: &[i64], seconds: &[i64]) {
-    if rows.is_sorted_by_key(|&row| (keys[row as usize], seconds[row as usize])) {
+/// Sorts row numbers by their keys, and then by their positions.
+pub(crate) fn order_by_key(rows: &mut [u32], keys: &[i64], positions: &[i64]) {
+    if rows.is_sorted_by_key(|&row| (keys[row as usize], positions[row as usize])) {
         return;
     }
     let mut keyed: Vec<(i64, u32)> = rows.iter().map(|&row| (keys[row as usize], row)).collect();
     keyed.sort_by_key(|&(key, _)| key);
     for ties in keyed.chunk_by_mut(|a, b| a.0 == b.0) {
-        ties.sort_unstable_by_key(|&(_, row)| seconds[row as usize]);
+        ties.sort_unstable_by_key(|&(_, row)| positions[row as usize]);
     }
     for (slot, (_, row)) in rows.iter_mut().zip(keyed) {
         *slot = row;

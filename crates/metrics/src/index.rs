@@ -178,8 +178,10 @@ impl Known {
     }
 
     fn key(&self, labels: &Labels) -> Option<i64> {
-        let found =
-            self.numbers.find(labels.own_hash(), |&(_, number)| self.series[number as usize].1 == *labels);
+        let hash = labels.own_hash();
+        let found = self
+            .numbers
+            .find(hash, |&(own, number)| own == hash && self.series[number as usize].1 == *labels);
         found.map(|&(_, number)| self.series[number as usize].0)
     }
 

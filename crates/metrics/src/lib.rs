@@ -33,6 +33,7 @@ mod replicas;
 mod runs;
 mod samples;
 mod selection;
+mod spellings;
 mod table;
 mod text;
 mod walk;

@@ -1,17 +1,14 @@
 //! From samples with labels to the rows of a stream, each sample once.
 //!
-//! Senders spell the labels of a series the same way each time, so only a spelling's first use is parsed. And they
-//! send each series in order, so only a sample that is no newer than its series is looked up in the log.
+//! Senders mostly send each series in order, so only a sample that is no newer than its series is looked up in the
+//! log.
 
 use std::collections::BTreeSet;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bifrons_log::{Commit, Kind, Loader, Log, Part, Result, Snapshot, StreamView};
-use hashbrown::HashMap;
 use itertools::Itertools;
-use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::index::{Index, number};
 use crate::labels::Labels;
@@ -19,6 +16,7 @@ use crate::metadata::{self, Metadata};
 use crate::replicas::{Election, Replica, replica};
 use crate::runs::Runs;
 use crate::samples::{self, Sample};
+use crate::spellings::{Sender, Spellings};
 use crate::walk::{Series, Walk};
 
 /// The longest that the labels of a series may be, as they were sent.
@@ -31,9 +29,7 @@ pub struct Writer {
     log: Log,
     stream: String,
     replica_label: Option<String>,
-    /// By a hash under a secret seed.
-    spellings: HashMap<[u64; 2], Sender>,
-    seed: u64,
+    spellings: Spellings,
     /// The count of failed syncs at which the keys in `spellings` were right.
     rollbacks: u64,
     /// By the number of a series.
@@ -45,14 +41,6 @@ pub struct Writer {
     pending: Pending,
 }
 
-/// A series as one replica sends it.
-#[derive(Clone, Copy)]
-pub(crate) struct Sender {
-    /// Below zero, the complement of a place in [`Pending::labels`].
-    key: i64,
-    replica: Option<Replica>,
-}
-
 #[derive(Clone, Copy)]
 struct State {
     newest_ms: i64,
@@ -62,9 +50,8 @@ struct State {
 #[derive(Default)]
 struct Pending {
     samples: Vec<(Sample, Option<Replica>)>,
-    /// Those that have no key yet, and the spellings that wait for them.
+    /// Those that have no key yet. A provisional key is the complement of a place here.
     labels: Vec<Labels>,
-    spellings: Vec<[u64; 2]>,
     metadata: BTreeSet<Metadata>,
 }
 
@@ -88,8 +75,7 @@ impl Writer {
             log: log.clone(),
             stream: stream.to_owned(),
             replica_label: None,
-            spellings: HashMap::new(),
-            seed: std::hash::RandomState::new().hash_one(()),
+            spellings: Spellings::new(),
             rollbacks: log.health().rollbacks,
             states: Vec::new(),
             floor_ms: i64::MIN,
@@ -131,9 +117,8 @@ impl Writer {
 
     /// Drops them.
     pub fn discard(&mut self) {
-        for spelling in std::mem::take(&mut self.pending).spellings {
-            self.spellings.remove(&spelling);
-        }
+        self.pending = Pending::default();
+        self.spellings.discard();
     }
 
     /// The series that `spelling` names. `parse` is called only if it is new.
@@ -142,10 +127,9 @@ impl Writer {
         spelling: &[u8],
         parse: impl FnOnce() -> Result<Labels, String>,
     ) -> Result<Sender, String> {
-        let hash = xxh3_128_with_seed(spelling, self.seed);
-        let hash = [hash as u64, (hash >> 64) as u64];
-        if let Some(sender) = self.spellings.get(&hash) {
-            return Ok(*sender);
+        let digest = self.spellings.digest(spelling);
+        if let Some(sender) = self.spellings.get(digest) {
+            return Ok(sender);
         }
         if spelling.len() > SPELLING_BYTES_MAX {
             return Err(format!("the labels are longer than the limit of {} KiB", SPELLING_BYTES_MAX >> 10));
@@ -153,8 +137,7 @@ impl Writer {
         let labels = parse()?;
         labels.check()?;
         let sender = self.sender(labels);
-        self.spellings.insert(hash, sender);
-        self.pending.spellings.push(hash);
+        self.spellings.insert(digest, sender);
         Ok(sender)
     }
 
@@ -183,7 +166,7 @@ impl Writer {
     ///
     /// If they go to a `loader`, its rows so far count as stored.
     pub fn admit(&mut self, loader: Option<&mut Loader>) -> Result<Admitted> {
-        let offered = self.give_keys().inspect_err(|_| self.spellings.clear())?;
+        let offered = self.give_keys().inspect_err(|_| self.spellings = Spellings::new())?;
         let snapshot = self.log.snapshot_unsynced();
         let stream = snapshot.stream(&self.stream).filter(|stream| stream.spec().kind == Kind::Metrics);
         let actual = stream.map(|stream| (stream.id(), stream.next_position()));
@@ -227,7 +210,7 @@ impl Writer {
 
     /// Takes the pending samples, each with the key of its series.
     fn give_keys(&mut self) -> Result<Vec<(Sample, Option<Replica>)>> {
-        let Pending { mut samples, labels, spellings, metadata } = std::mem::take(&mut self.pending);
+        let Pending { mut samples, labels, metadata } = std::mem::take(&mut self.pending);
         let health = self.log.health();
         if std::mem::replace(&mut self.rollbacks, health.rollbacks) != health.rollbacks {
             return Err(health.write_error.unwrap_or(bifrons_log::Error::RolledBack));
@@ -239,13 +222,11 @@ impl Writer {
             return Ok(samples);
         }
         let keys = Index::register(&self.log, self.rollbacks, &labels)?;
-        let settle = |key: &mut i64| *key = if *key < 0 { keys[!*key as usize] } else { *key };
-        samples.iter_mut().for_each(|(sample, _)| settle(&mut sample.key));
-        for spelling in &spellings {
-            self.spellings.entry(*spelling).and_modify(|sender| settle(&mut sender.key));
-        }
+        let lasting = |key: i64| if key < 0 { keys[!key as usize] } else { key };
+        samples.iter_mut().for_each(|(sample, _)| sample.key = lasting(sample.key));
+        self.spellings.settle(lasting);
         if self.spellings.len() > SPELLINGS_KEPT + 4 * self.states.len() {
-            self.spellings.clear();
+            self.spellings = Spellings::new();
         }
         Ok(samples)
     }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use itertools::Itertools;
 use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
 use serde_json::{Value, json};
@@ -16,6 +17,7 @@ crate::server::tests! {
     a_repeated_sample_counts_once_across_files_and_restarts,
     a_pair_of_replicas_counts_once,
     a_registered_query_follows_writes_and_late_samples,
+    a_full_disk_has_the_sender_try_again,
     kills_lose_no_acknowledged_sample,
 }
 
@@ -239,6 +241,34 @@ fn a_registered_query_follows_writes_and_late_samples() {
     eventually("the first result", || (sums() == [Some(3.0)]).then_some(()));
     write(&server, &[series("m job=b", &[(20, 10.0)])]);
     eventually("the revision", || (sums() == [Some(3.0), Some(13.0)]).then_some(()));
+}
+
+/// The number that the refused series got goes to another, which must not inherit its labels or samples.
+fn a_full_disk_has_the_sender_try_again() {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+        let (mut server, usual) = (Server::start(&[]), getrlimit(Resource::Fsize));
+        let [first, refused, other] = [("a", 1.0), ("b", 2.0), ("c", 3.0)]
+            .map(|(job, value)| [series(&format!("m job={job}"), &[(1, value)])]);
+        write(&server, &first);
+        prlimit(Some(server.process.id()), Resource::Fsize, Rlimit { current: Some(1), ..usual }).unwrap();
+        server.send(request(&server, &refused)).refused(507, "no space");
+        prlimit(Some(server.process.id()), Resource::Fsize, usual).unwrap();
+        for batch in [other, refused] {
+            eventually("room", || (request(&server, &batch).send().unwrap().status() == 204).then_some(()));
+        }
+        for _ in 0..2 {
+            let found = result(&server, "m", "1");
+            let pairs =
+                found.as_array().unwrap().iter().map(|each| json!([each["metric"]["job"], each["value"][1]]));
+            assert_eq!(
+                pairs.sorted_by_key(Value::to_string).collect::<Value>(),
+                json!([["a", "1"], ["b", "2"], ["c", "3"]])
+            );
+            server.restart();
+        }
+    }
 }
 
 /// A sender repeats whatever was not acknowledged, as Prometheus does. Each scrape also brings a new series.
