@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use bifrons_engine::summaries::{Dialect, Meaning, NotANumber, Opened};
-use bifrons_engine::{Result, Scan};
+use bifrons_engine::{Result, Scan, Span};
 use bifrons_term::{Lexicon, TERM_TYPE, Term, column};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{cast, lit};
@@ -62,6 +62,7 @@ impl Dialect for Terms {
             scan: Scan { source: json(&pattern), ..scan.clone() },
             fields,
             predicates,
+            times: Span::ALWAYS,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::FieldRef;
 use bifrons_engine::summaries::{Dialect, Meaning, NotANumber, Opened};
-use bifrons_engine::{Result, Scan};
+use bifrons_engine::{Result, Scan, Span};
 
 use crate::folds::Function;
 use crate::language::{from_json, json};
@@ -24,8 +24,15 @@ impl Dialect for Columns {
     }
 
     fn open(&self, scan: &Scan, fields: &[FieldRef], _: bool) -> Result<Opened> {
-        let Reading { kind, columns, times } = from_json(&scan.source)?;
-        let (scan, fields, selection) = (scan.clone(), fields.to_vec(), json(&(kind, times)));
-        Ok(Opened { scan, fields, contents: columns, selection, predicates: Vec::new() })
+        let mut reading: Reading = from_json(&scan.source)?;
+        let times = reading.times.take().unwrap_or(Span::ALWAYS);
+        Ok(Opened {
+            scan: Scan { source: json(&reading), ..scan.clone() },
+            fields: fields.to_vec(),
+            selection: json(&reading.kind),
+            contents: reading.columns,
+            predicates: Vec::new(),
+            times,
+        })
     }
 }

@@ -10,6 +10,7 @@ use datafusion::logical_expr::Expr;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::instants::Span;
 use crate::node::Scan;
 
 /// What an aggregate function computes.
@@ -63,6 +64,8 @@ pub struct Opened {
     pub selection: String,
     /// What the original's events satisfy besides. Each is about one column.
     pub predicates: Vec<Expr>,
+    /// The only event times that the original reads, whatever its window.
+    pub times: Span,
 }
 
 /// The defaults suit a language whose values are plain Arrow, and of whose functions nothing is known.
@@ -91,6 +94,7 @@ pub trait Dialect: Debug + Send + Sync {
             contents: fields.iter().map(|field| field.name().clone()).collect(),
             selection: scan.source.clone(),
             predicates: Vec::new(),
+            times: Span::ALWAYS,
         })
     }
 

@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::vintage::identity;
 use crate::Result;
 use crate::columns::{SINCE, UNTIL, values};
+use crate::instants::Span;
 use crate::language::Language;
 use crate::node::{Node, Scan, Step};
 use crate::reach::{Reach, is_constant};
@@ -30,6 +31,8 @@ const CONTENT_BYTES_MAX: usize = 200;
 pub(super) struct Flow {
     /// The scan at its bottom.
     pub(super) scan: Scan,
+    /// The only event times that it reads. Like a window, they are no part of what a summary holds.
+    pub(super) times: Span,
     /// The constant data that it is joined with.
     pub(super) joined: Vec<Reach>,
     /// What decides its rows, apart from the window and the lifted filters.
@@ -77,6 +80,7 @@ impl Flow {
             window.map(|window| Relation::scan(Scan { window, ..opened.scan }, opened.fields.clone()));
         let mut flow = Self {
             scan: scan.clone(),
+            times: opened.times,
             joined: Vec::new(),
             rows: vec![format!("{:?} {}", scan.cluster, opened.selection)],
             contents: names.zip(opened.contents).collect(),

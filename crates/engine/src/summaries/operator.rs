@@ -138,6 +138,7 @@ impl Blocking for PlannedOperator {
 pub(crate) struct Reader {
     stored: Arc<Stored>,
     scan: Scan,
+    times: Span,
     dialect: Arc<dyn Dialect>,
     /// The columns of a pane that have the aggregate's keys, and its states.
     keys: Vec<usize>,
@@ -168,6 +169,7 @@ impl Reader {
             states: states.collect::<Result<_>>()?,
             filter: filter.transpose()?,
             scan: flow.scan,
+            times: flow.times,
             dialect,
             stored,
         })
@@ -176,7 +178,7 @@ impl Reader {
     /// The panes of the scope. They are added in the order of time, which the folds of runs rely on.
     async fn fill(&self, recipe: &Arc<Recipe>, run: &Run) -> Result<Filled> {
         let (within, window) = (run.scope.span(), self.scan.window);
-        let pieces = self.stored.pieces(&self.cuts(within), &self.scan, &run.scope.streams)?;
+        let pieces = self.stored.pieces(&self.cuts(within), self.times, &self.scan, &run.scope.streams)?;
         let read = |times| {
             let (recipe, run) = (
                 Arc::clone(recipe),

@@ -170,14 +170,20 @@ impl Stored {
         self.path.as_deref()
     }
 
-    /// Tiles the times between each two of `cuts`, in order.
-    pub(super) fn pieces(&self, cuts: &[i64], scan: &Scan, streams: &Streams) -> Result<Vec<Piece>> {
+    /// Tiles the times between each two of `cuts`, in order. Only panes within `times` are used.
+    pub(super) fn pieces(
+        &self,
+        cuts: &[i64],
+        times: Span,
+        scan: &Scan,
+        streams: &Streams,
+    ) -> Result<Vec<Piece>> {
         let (Some(stream), [first, .., last]) = (streams.get(&scan.stream), cuts) else {
             return Ok(Vec::new());
         };
         let index = self.index.read();
         let kept = Span::new(stream.horizon_ms().unwrap_or(i64::MIN), i64::MAX);
-        let usable = index.now.covered.intersect(kept).intersect(Span::new(*first, *last));
+        let usable = index.now.covered.intersect(kept).intersect(times).intersect(Span::new(*first, *last));
         let changed = self.changed(scan, streams, usable, index.now.position)?;
         let mut tiler =
             Tiler { grids: &self.grids, index: &index, position: stream.next_position(), pieces: Vec::new() };
