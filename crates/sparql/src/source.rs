@@ -71,6 +71,8 @@ pub(crate) struct Pattern {
     /// Positions that hold the same variable.
     pub(crate) equal: Vec<(Position, Position)>,
     pub(crate) outputs: Vec<Output>,
+    /// Whether, of events whose outputs differ only in time, all but the latest may be left out.
+    pub(crate) skips_repeats: bool,
 }
 
 impl Pattern {
@@ -102,6 +104,9 @@ impl Source for QuadSource {
             let (one, other) = (column::terms(&ids(part, one)?), column::terms(&ids(part, other)?));
             rows.retain(|row| one[row] == other[row]);
         }
+        if self.pattern.skips_repeats {
+            self.skip_repeats(part, rows)?;
+        }
         let mut spelled = self.pattern.outputs.iter().filter(|output| output.spelled);
         spelled.try_for_each(|output| self.learn(part, output.position, rows))
     }
@@ -132,6 +137,47 @@ impl QuadSource {
             let names: Vec<_> = names.iter().map(|name| Term::of(name).0).collect();
             keep_among(part, Position::Graph, &names, rows)?;
         }
+        Ok(())
+    }
+
+    /// Drops repeats by their entries in the part's dictionaries, if a table of all combinations is small.
+    fn skip_repeats(&self, part: &PartReader, rows: &mut Selection) -> Result<()> {
+        let (times, terms): (Vec<_>, Vec<_>) = self
+            .pattern
+            .outputs
+            .iter()
+            .map(|output| output.position)
+            .partition(|position| *position == Position::Time);
+        if !times.is_empty() && !part.part().is_sorted_by_time() {
+            return Ok(());
+        }
+        let (mut columns, mut combinations) = (Vec::new(), 1_usize);
+        for position in terms {
+            let ids = ids(part, position)?;
+            let ids = ids.as_dictionary::<Int32Type>();
+            columns.push((ids.keys().clone(), combinations as u32));
+            combinations = combinations.saturating_mul(ids.values().len().max(1));
+            if combinations > rows.len() {
+                return Ok(());
+            }
+        }
+        let mut codes = vec![0; rows.len()];
+        for (entries, stride) in columns {
+            let entries = rows.of(&entries)?;
+            let entries = entries.as_primitive::<Int32Type>().values();
+            codes.iter_mut().zip(entries).for_each(|(code, &entry)| *code += entry as u32 * stride);
+        }
+        let mut latest = vec![u32::MAX; combinations];
+        (0..).zip(codes).for_each(|(place, code)| latest[code as usize] = place);
+        latest.retain(|&place| place != u32::MAX);
+        latest.sort_unstable();
+        for place in &mut latest {
+            *place = match rows {
+                Selection::Range(range) => range.start as u32 + *place,
+                Selection::Rows(rows) => rows.value(*place as usize),
+            };
+        }
+        *rows = Selection::Rows(latest.into());
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use bifrons_janusql::{BASELINE_NAMESPACE, Baseline, Mode};
 use bifrons_term::TERM_TYPE;
 use oxrdf::Variable;
 use oxrdf::vocab::xsd;
-use spargebra::algebra::{Expression, Function};
+use spargebra::algebra::{Expression, Function, GraphPattern};
 use spargebra::term::{NamedNodePattern, TriplePattern};
 
 use super::context::Context;
@@ -55,6 +55,7 @@ impl<'a> Lowering<'a> {
         value: &Variable,
     ) -> Result<Solutions> {
         let mut context = self.enter(&baseline.window, &self.default_context()?);
+        context.wants_latest = matches!(baseline.block, GraphPattern::Bgp { .. });
         let mut pooled = None;
         if let Window::Sliding(window) = context.window {
             let earlier_ms = window.offset_ms - window.range_ms;

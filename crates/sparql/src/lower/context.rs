@@ -23,6 +23,8 @@ pub(super) struct Context<'a> {
     pub(super) is_default: bool,
     /// The patterns that match once per event.
     pub(super) readings: PatternIds,
+    /// Whether event times serve only to find the latest value.
+    pub(super) wants_latest: bool,
     /// Under `GRAPH ?g` or a correlated `EXISTS`, a pattern is evaluated once for each of these rows. That
     /// happens in one pass: every operator carries their variables along, as extra keys.
     pub(super) cases: Option<Solutions>,
@@ -76,6 +78,7 @@ impl<'a> Lowering<'a> {
             graph_variable: None,
             is_default: true,
             readings: PatternIds::new(),
+            wants_latest: false,
             cases: None,
             substituted: Vec::new(),
             outer: Variables::new(),

@@ -80,6 +80,8 @@ impl<'a> Lowering<'a> {
         // Repeats are told by all of a pattern's variables, so those are read even where no one else needs them.
         let repeats = !per_event && !context.is_set();
         let (mut pattern, mut bound) = describe(triple, context, per_event);
+        pattern.skips_repeats =
+            repeats && context.window.is_fixed() && (times.is_empty() || context.wants_latest);
         bound.extend(times.iter().map(|time| (Position::Time, time.clone())));
         let is_graph = |variable: &Variable| Some(variable) == context.graph_variable.as_ref();
         bound.retain(|(_, variable)| repeats || needed.contains(variable) || is_graph(variable));
@@ -173,8 +175,14 @@ fn describe(
         (None, _) => "",
     };
     let (label, graphs) = (format!("{triple} in {place}{manner}"), context.graphs.clone());
-    let mut pattern =
-        Pattern { label, graphs, constants: Vec::new(), equal: Vec::new(), outputs: Vec::new() };
+    let mut pattern = Pattern {
+        label,
+        graphs,
+        constants: Vec::new(),
+        equal: Vec::new(),
+        outputs: Vec::new(),
+        skips_repeats: false,
+    };
     let mut bound: Vec<_> =
         context.graph_variable.iter().map(|variable| (Position::Graph, variable.clone())).collect();
     let predicate = triple.predicate.clone().into();
