@@ -1,4 +1,4 @@
-//! Bifrons, through its library. Each query gets a new engine over the store, so none profits from an earlier one.
+//! Bifrons, through its library.
 
 use std::collections::BTreeMap;
 
@@ -15,10 +15,16 @@ use super::system::Engine;
 
 const QUERY: &str = "benchmark";
 
+/// A new engine over `store`, which has learnt nothing from earlier ones. Its clock stands at the end of the data,
+/// since events from the future would move no watermark.
+pub fn engine(store: &Store, end_ms: i64) -> Result<Live> {
+    Ok(Live::start(store.overlay(), Clock::manual(end_ms))?)
+}
+
 /// The rows of a query without a live window.
 pub fn answer(store: &Store, text: &str) -> Result<Vec<Row>> {
     let mut answer = Vec::new();
-    for batch in store.overlay().prepare(text, None)?.run(Bounds::default())? {
+    for batch in store.prepare(text, None)?.run(Bounds::default())? {
         answer.extend(rows(&batch?));
     }
     Ok(answer)
@@ -49,9 +55,7 @@ pub struct Registered {
 }
 
 impl Registered {
-    /// The data lie in the future, where events would move no watermark, so the clock stands at `now_ms`.
-    pub fn new(store: &Store, text: &str, now_ms: i64) -> Result<Self> {
-        let live = Live::start(store.overlay(), Clock::manual(now_ms))?;
+    pub fn new(live: Live, text: &str) -> Result<Self> {
         block_on(live.register(QUERY, Definition::new(text)))?;
         let results = live.subscribe(QUERY, 0)?;
         Ok(Self {

@@ -192,10 +192,11 @@ impl Deployment {
 
     /// The rows of a query over the history, and the milliseconds from its text to them.
     pub fn look_up(&mut self, lookup: &Lookup) -> Result<(Vec<Row>, f64)> {
+        let store = self.store.overlay();
         let start_ms = now_ms() - self.charged_ms;
         let rows = match &mut self.oxigraph {
             Some(oxigraph) => oxigraph.query(&lookup.sparql(self.layout))?,
-            None => library::answer(&self.store, &lookup.janus_ql())?,
+            None => library::answer(&store, &lookup.janus_ql())?,
         };
         Ok((rows, now_ms() - start_ms))
     }
@@ -204,15 +205,15 @@ impl Deployment {
         let Some(oxigraph) = &mut self.oxigraph else {
             return self.run_on_bifrons(&hybrid.janus_ql(), hybrid, in_real_time);
         };
-        let feed = Feed::new(hybrid, in_real_time);
+        let (feed, live) =
+            (Feed::new(hybrid, in_real_time), library::engine(&self.store, hybrid.sentinel_ms)?);
         let mut observed = Observed { start_ms: now_ms() - self.charged_ms, ..Observed::default() };
         let mut registered;
         let engine: &mut dyn Engine = if let Some(rsp_rs) = &mut self.rsp_rs {
             rsp_rs.query(&hybrid.live_only(""))?;
             rsp_rs
         } else {
-            registered =
-                Registered::new(&self.store, &hybrid.live_only(&hybrid.as_in_janus()), hybrid.sentinel_ms)?;
+            registered = Registered::new(live, &hybrid.live_only(&hybrid.as_in_janus()))?;
             registered.start()?;
             &mut registered
         };
@@ -226,9 +227,10 @@ impl Deployment {
 
     /// Runs any query over the events and windows of `hybrid`.
     pub fn run_on_bifrons(&self, text: &str, hybrid: &Hybrid, in_real_time: bool) -> Result<Observed> {
-        let feed = Feed::new(hybrid, in_real_time);
+        let (feed, live) =
+            (Feed::new(hybrid, in_real_time), library::engine(&self.store, hybrid.sentinel_ms)?);
         let mut observed = Observed { start_ms: now_ms() - self.charged_ms, ..Observed::default() };
-        let mut registered = Registered::new(&self.store, text, hybrid.sentinel_ms)?;
+        let mut registered = Registered::new(live, text)?;
         observed.registered_ms = now_ms();
         registered.start()?;
         observed.history_done_ms = now_ms();

@@ -149,6 +149,7 @@ impl Arguments {
             echoes: self.echo,
             timeline,
             may_overload: self.workload == Workload::SustainableThroughput,
+            is_unbuffered: self.workload == Workload::Latency,
             lag_max: self.traffic.max_lag,
             cluster: &self.cluster,
             hosting: &self.hosting,

@@ -49,6 +49,8 @@ pub struct Trial<'a> {
     pub timeline: Timeline,
     /// Whether a run that falls behind ends there, unchecked.
     pub may_overload: bool,
+    /// Whether the producers send at once. Without append times, their usual wait would count as the engine's.
+    pub is_unbuffered: bool,
     pub lag_max: Duration,
     pub cluster: &'a Cluster,
     pub hosting: &'a Hosting,
@@ -84,6 +86,8 @@ impl Trial<'_> {
 
     fn run_on(&self, kafka: &Kafka, topics: &Topics, id: &str) -> Result<Finding> {
         let Self { generator, job, timeline, .. } = self;
+        let kafka =
+            &if self.is_unbuffered { kafka.clone().with_default("linger.ms", "0") } else { kafka.clone() };
         let sample = Sample::of(generator.rate_at(generator.volume) * generator.duration_s);
         let mut evaluator = Evaluator::new(kafka, &topics.output, sample, true)?;
         let mut worker = self.worker(kafka, topics, id)?;

@@ -12,7 +12,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Timestamp};
 use serde_json::{Value, json};
 
-use super::kafka::{Kafka, Reader};
+use super::kafka::{Kafka, PAUSE, Reader};
 use super::reference::{Comparison, Output, Reference, Sample};
 use crate::clock::{self, MILLISECOND_NS, SECOND_NS};
 use crate::{Measurement, Result, Series, Statistic, Window};
@@ -21,9 +21,6 @@ use crate::{Measurement, Result, Series, Statistic, Window};
 const PERCENTILES: [&str; 9] = ["p01", "p05", "p25", "p50", "p75", "p95", "p99", "p999", "p99999"];
 /// A record whose time is further than this from the first one's is a stray, and would stretch the series.
 const SPAN_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
-
-/// After so long without a record, the reader has caught up.
-const PAUSE: Duration = Duration::from_millis(200);
 
 /// A reader of the output topic, from its beginning.
 pub struct Evaluator {

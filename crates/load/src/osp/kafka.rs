@@ -21,6 +21,8 @@ use crate::{Error, Result, clock};
 const PATIENCE: Duration = Duration::from_secs(10);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(50);
+/// After so long without a record, a reader has caught up.
+pub(super) const PAUSE: Duration = Duration::from_millis(500);
 
 /// The names of the three topics.
 #[derive(Clone, Debug)]
@@ -60,6 +62,13 @@ impl Kafka {
         let cluster = MockCluster::new(1)?;
         topics.all().into_iter().try_for_each(|topic| cluster.create_topic(topic, partitions, 1))?;
         Ok((Self::new(cluster.bootstrap_servers(), Vec::new()), cluster))
+    }
+
+    /// The same with a setting that the given ones still override.
+    #[must_use]
+    pub fn with_default(mut self, name: &str, value: &str) -> Self {
+        self.settings.insert(0, (name.into(), value.into()));
+        self
     }
 
     /// The list of `host:port`.

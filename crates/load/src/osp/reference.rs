@@ -4,14 +4,14 @@
 //! by its key, its time, its number of lanes, its flow, its speed and their changes.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::{Itertools, iproduct};
 use rdkafka::Message;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::kafka::{Kafka, Reader, Topics};
+use super::kafka::{Kafka, PAUSE, Reader, Topics};
 use super::{Evaluator, FAULT, Job, Stage};
 use crate::{Error, Result};
 
@@ -126,20 +126,23 @@ pub struct Comparison {
 }
 
 impl Reference {
-    /// Reads the input topics to their present end. There is no reference if the broker has deleted some of them.
+    /// Reads the input topics to their end, so the generator must have stopped. There is no reference if the broker has deleted some of them.
     pub fn read(kafka: &Kafka, topics: &Topics, job: Job, sample: Sample) -> Result<Option<Self>> {
         let reader = Reader::new(kafka, &[&topics.flow, &topics.speed])?;
         if reader.is_truncated() {
             return Ok(None);
         }
         let (mut locations, mut newest_ms) = (HashMap::<Vec<u8>, Vec<Reading>>::new(), 0);
-        for _ in 0..reader.records() {
-            let began = std::time::Instant::now();
-            let mut polls =
-                std::iter::repeat_with(|| reader.poll()).take_while(|_| began.elapsed() < SILENCE_MAX);
-            let message = polls.find_map(Result::transpose);
-            let message = message
-                .ok_or_else(|| Error::Kafka("the input topics lack records that they had".into()))??;
+        let (mut unread, mut heard) = (reader.records(), Instant::now());
+        // Some brokers state an end that leaves out most of their last batch, so a pause must follow it too.
+        while unread > 0 || heard.elapsed() < PAUSE {
+            let Some(message) = reader.poll()? else {
+                if heard.elapsed() > SILENCE_MAX {
+                    return Err(Error::Kafka("the input topics lack records that they had".into()));
+                }
+                continue;
+            };
+            (unread, heard) = (unread.saturating_sub(1), Instant::now());
             let time_ms = message.timestamp().to_millis().unwrap_or_default();
             newest_ms = newest_ms.max(time_ms);
             if let Some(key) = message.key().filter(|key| sample.has(key))
