@@ -25,6 +25,7 @@ use reqwest::blocking::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::interrupts;
 use crate::output::{Reports, sustainable};
 use crate::server::{Hosting, Server};
 use crate::tcp::{STREAMS, TICK};
@@ -92,6 +93,7 @@ impl Arguments {
             "--duration must be 3s longer than --warmup"
         );
         self.reports.prepare()?;
+        interrupts::catch()?;
         let mut runs = Vec::new();
         let mut attempt = |schedule: Schedule| {
             let (run, verdict) = self.trial(schedule)?;

@@ -1,6 +1,7 @@
 //! `bifrons-bench`: the benchmarks that drive Bifrons, and the command line of the tools in `bifrons-load`.
 
 mod ads;
+mod interrupts;
 mod janus;
 mod osp;
 mod output;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
+use crate::interrupts;
 use crate::programs::Product;
 
 const START_PATIENCE: Duration = Duration::from_secs(120);
@@ -74,8 +75,9 @@ impl Server {
         Ok(id)
     }
 
-    /// Fails with the server's last words if it has ended by itself.
+    /// Fails with the server's last words if it has ended by itself, and also after Ctrl-C.
     pub fn check(&mut self) -> Result<()> {
+        interrupts::check()?;
         if let Some(status) = self.process.as_mut().map(Child::try_wait).transpose()?.flatten() {
             bail!("the server has ended ({status}):\n{}", self.log().trim_end());
         }

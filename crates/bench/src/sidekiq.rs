@@ -1,6 +1,5 @@
 //! `bifrons-bench sidekiq`.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{num::NonZeroUsize, process::ExitCode, thread};
 
@@ -11,6 +10,7 @@ use bifrons_load::{Error, Result, Schedule, Statistic, text};
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use humantime::parse_duration;
 
+use crate::interrupts::{self, INTERRUPTED};
 use crate::output::{Reports, mark, warn};
 
 /// A `jid` has room for 2⁴⁰ indexes.
@@ -23,8 +23,6 @@ const CLOSED_LOOP_PRODUCERS: usize = 64;
 /// An open loop must not wait for replies, so it keeps in flight as much as is safe.
 const OPEN_LOOP_PRODUCERS: usize = 10_000;
 const OPEN_LOOP_BYTES: usize = 256 << 20;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -207,7 +205,8 @@ impl Arguments {
             Results { tag, url, metadata, settings: &settings, mode: &mode, workers, trials, searches };
         self.reports.say(results.header());
 
-        catch_interrupts()?;
+        // Workers must still read the replies that they are waiting for, which may hold another's job.
+        interrupts::catch()?;
         // Finished trials are reported even if a later one fails.
         let outcome = self.run_trials(benchmark, &mut results);
         if !results.trials.is_empty() {
@@ -357,29 +356,4 @@ impl Arguments {
             ));
         }
     }
-}
-
-/// The first Ctrl-C or SIGTERM lets workers read the replies that they are waiting for, which may hold
-/// another's job. The second ends the process.
-fn catch_interrupts() -> Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let listen = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let signals = runtime.block_on(async {
-            signal(SignalKind::interrupt()).and_then(|first| Ok((first, signal(SignalKind::terminate())?)))
-        })?;
-        Ok((runtime, signals))
-    };
-    let (runtime, (mut interrupt, mut terminate)) = listen().map_err(Error::io("listen for signals"))?;
-    thread::spawn(move || {
-        loop {
-            runtime.block_on(async {
-                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-            });
-            if INTERRUPTED.swap(true, Relaxed) {
-                std::process::exit(130);
-            }
-        }
-    });
-    Ok(())
 }

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::trial::{Engine, Timeline, Trial};
 use super::{Cluster, JobFlags, LATENCY_NOTE, Traffic, volume, whole_seconds};
+use crate::interrupts;
 use crate::output::{Reports, sustainable, warn};
 use crate::server::Hosting;
 
@@ -86,6 +87,7 @@ impl Arguments {
             return Ok(ExitCode::SUCCESS);
         }
         self.reports.prepare()?;
+        interrupts::catch()?;
         let mut notes = vec![LATENCY_NOTE.to_owned()];
         if self.cluster.brokers.is_none() {
             notes.push("With no --brokers, this ran on librdkafka's mock cluster, which is no measure of a real one.".into());

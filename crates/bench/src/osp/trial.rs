@@ -15,6 +15,7 @@ use bifrons_load::{Measurement, Window};
 use serde_json::json;
 
 use super::{Cluster, add_comparison, add_evaluation, pipeline};
+use crate::interrupts;
 use crate::output::warn;
 use crate::server::{Hosting, Server};
 
@@ -228,6 +229,7 @@ impl Worker {
     fn watch_until<T>(&mut self, time_ns: i64, generator: &JoinHandle<T>) -> Result<()> {
         while clock::now_ns() < time_ns && !generator.is_finished() {
             thread::sleep(clock::until(time_ns).min(Duration::from_millis(20)));
+            interrupts::check()?;
             if let Program::Server(server) = &mut self.program {
                 server.check()?;
             }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bifrons_load::osp::{Kafka, Topics};
+use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Process, bench, bench_command, number, write};
+use crate::support::{Process, bench, bench_command, eventually, number, write};
 
 crate::tests! {
     volume_comes_from_more_keys;
@@ -18,6 +19,7 @@ crate::tests! {
     the_evaluator_times_any_engine_and_finds_what_it_left_out;
     the_bare_engine_sustains_a_low_volume;
     a_secret_setting_is_not_repeated;
+    an_interrupted_run_leaves_no_store: "bifrons";
     stages_0_and_1_give_each_input: "bifrons";
     both_joins_give_each_pair: "bifrons";
     the_window_stages_are_complete: "bifrons";
@@ -103,6 +105,8 @@ fn the_evaluator_times_any_engine_and_finds_what_it_left_out() {
     let figures = right.exits(0).json()["runs"][0]["figures"].take();
     assert_eq!(["checked", "missing", "duplicates"].map(|name| number(&figures[name])), [2280, 0, 0]);
     wrong.exits(1).says("2280 of 2280 checked outputs are missing or wrong");
+    // This cluster takes no request to create a topic, but makes one when it is first used.
+    osp("generate --duration 1s --flow-topic another").exits(0);
 }
 
 fn the_bare_engine_sustains_a_low_volume() {
@@ -117,6 +121,16 @@ fn the_bare_engine_sustains_a_low_volume() {
 fn a_secret_setting_is_not_repeated() {
     let process = bench("osp run --engine bare --duration 1s -X sasl.password=hunter2 --output -").exits(0);
     assert!(!process.says("sasl.password=****").output().contains("hunter2"));
+}
+
+fn an_interrupted_run_leaves_no_store() {
+    let folder = TempDir::new().unwrap();
+    let stores = || std::fs::read_dir(&folder).unwrap().count();
+    let process = bench(&format!("osp run --data {}", folder.path().display()));
+    eventually("the store", || (stores() == 1).then_some(()));
+    process.signal(Signal::TERM);
+    process.exits(130);
+    assert_eq!(stores(), 0);
 }
 
 /// The figures of a run on Bifrons, which has checked some outputs and missed none.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::DefaultClientContext;
+use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, DeliveryResult};
@@ -94,13 +94,18 @@ impl Kafka {
             },
         );
         let (new, options) = (new.collect::<Vec<_>>(), AdminOptions::new().request_timeout(Some(PATIENCE)));
-        let outcomes =
-            if new.is_empty() { Vec::new() } else { block_on(admin.create_topics(&new, &options))? };
-        let mut failures = outcomes.into_iter().filter_map(Result::err);
-        let failure = failures.find(|(_, code)| *code != RDKafkaErrorCode::TopicAlreadyExists);
-        failure.map_or(Ok(()), |(topic, code)| {
-            Err(Error::Kafka(format!("cannot create the topic {topic}: {code}")))
-        })
+        if new.is_empty() {
+            return Ok(());
+        }
+        // A cluster that refuses may still make a topic that a producer asks about, and another may just have made it.
+        let outcome = block_on(admin.create_topics(&new, &options));
+        for NewTopic { name, .. } in &new {
+            let is_created = outcome.iter().flatten().flatten().any(|created| created == name);
+            if !is_created && partitions_of(admin.inner(), name)? == 0 {
+                return Err(Error::Kafka(format!("cannot create the topic {name}: {outcome:?}")));
+            }
+        }
+        Ok(())
     }
 
     /// Deletes topics, as far as the cluster allows it.
@@ -131,6 +136,11 @@ impl Kafka {
     fn unreachable(&self, error: &KafkaError) -> Error {
         Error::Kafka(format!("no broker answers at {}: {error}", self.brokers))
     }
+}
+
+fn partitions_of(client: &Client<impl ClientContext>, topic: &str) -> Result<usize, KafkaError> {
+    let found = client.fetch_metadata(Some(topic), PATIENCE)?;
+    Ok(found.topics().first().map_or(0, |topic| topic.partitions().len()))
 }
 
 /// Keeps the first failed delivery.
@@ -213,9 +223,8 @@ impl Reader {
         let consumer: BaseConsumer = kafka.config(&settings).create()?;
         let (mut held, mut assignment) = (BTreeMap::new(), TopicPartitionList::new());
         for &topic in topics {
-            let found =
-                consumer.fetch_metadata(Some(topic), PATIENCE).map_err(|error| kafka.unreachable(&error))?;
-            let partitions = found.topics().first().map_or(0, |topic| topic.partitions().len());
+            let partitions =
+                partitions_of(consumer.client(), topic).map_err(|error| kafka.unreachable(&error))?;
             if partitions == 0 {
                 return Err(Error::Kafka(format!("there is no topic {topic}")));
             }
