@@ -7,6 +7,7 @@ use std::str::FromStr;
 use bifrons_planner::Goals;
 use serde::{Deserialize, Serialize};
 
+use crate::alerts::Rule;
 use crate::error::{Error, Result};
 
 /// The language of a query's text.
@@ -66,6 +67,10 @@ pub struct QueryOptions {
     pub base_iri: Option<String>,
     /// How far apart the instants of PromQL are. The default is a minute.
     pub step_ms: Option<u64>,
+    /// Has a run give the episodes that an alert with this rule would have had, in the place of its rows: the
+    /// columns of their key, `start`, `end` (the last instant with rows) and `peak`.
+    #[serde(skip)]
+    pub episodes: Option<Rule>,
     /// The error and the latency that it allows.
     #[serde(flatten)]
     pub goals: Goals,

@@ -35,6 +35,7 @@
 //! ```
 
 mod activity;
+pub mod alerts;
 mod error;
 mod explain;
 pub mod follow;

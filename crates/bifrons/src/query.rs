@@ -10,11 +10,13 @@ use arrow::datatypes::SchemaRef;
 use bifrons_engine::{Emission, Evaluator, HIDDEN_INSTANT, Instants, Plan, Progress, Span, Streams};
 use bifrons_formats::output::Shape;
 use datafusion::common::runtime::SpawnedTask;
+use futures::future::OptionFuture;
 use futures::{FutureExt, Stream, StreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
+use crate::alerts::Backtest;
 use crate::error::{Error, Result};
 use crate::front::{Compiled, Front, Outline};
 use crate::graphs::STATIC_STREAM;
@@ -78,7 +80,9 @@ impl Prepared {
 /// A query that is ready to run. [`Store::prepare_in`] makes one.
 pub struct Query {
     pub(crate) prepared: Prepared,
-    schema: SchemaRef,
+    /// The columns that the plan shows.
+    shown: SchemaRef,
+    episodes: Option<Backtest>,
     shape: Shape,
     outline: Outline,
     refusal: Option<String>,
@@ -103,14 +107,17 @@ impl Query {
     pub(crate) fn new(prepared: Prepared) -> Result<Self> {
         let streams = prepared.store.streams();
         let compiled = prepared.compile(&streams)?;
+        let backtest = |rule| Backtest::new(rule, &compiled, prepared.front.language());
+        let episodes = prepared.options.episodes.as_ref().map(backtest).transpose()?;
         let (outline, Compiled { plan, shape, refusal, .. }) = (compiled.outline(), compiled);
-        let schema = Arc::new(plan.schema().project(&shown_columns(&plan))?);
+        let shown = Arc::new(plan.schema().project(&shown_columns(&plan))?);
         let read =
             plan.reaches().iter().map(|reach| reach.stream.clone()).filter(|name| name != STATIC_STREAM);
         Ok(Self {
             prepared,
-            schema,
-            shape,
+            shown,
+            shape: if episodes.is_some() { Shape::Rows } else { shape },
+            episodes,
             outline,
             refusal,
             streams: read.unique().collect(),
@@ -126,7 +133,7 @@ impl Query {
     /// - Janus-QL: `window_end` if the query [is continuous](Self::is_continuous), then one for each variable. A
     ///   cell is a term in Turtle's syntax, such as `<urn:x:a>`, `"dry"` or `20.5`; null is unbound.
     pub fn schema(&self) -> &SchemaRef {
-        &self.schema
+        self.episodes.as_ref().map_or(&self.shown, |episodes| &episodes.schema)
     }
 
     /// Whether the rows are typed, or else solutions, a boolean or triples.
@@ -177,14 +184,14 @@ impl Query {
                 Some((plan, ..)) => plan,
                 None => self.prepared.compile_within(&streams, bounds)?.plan,
             };
-            if plan.schema().project(&shown_columns(&plan))? != *self.schema {
+            if plan.schema().project(&shown_columns(&plan))? != *self.shown {
                 let cause = "the columns of a stream have changed since the query was prepared; try again";
                 return Err(Error::Conflict(cause.into()));
             }
             let instants = instants(&plan, &streams, bounds)?;
             store.planning.admit(self.prepared.request(plan, &streams), &instants)
         })?;
-        Ok(Rows::start(run))
+        Ok(Rows::start(run, self.episodes.clone()))
     }
 }
 
@@ -237,10 +244,15 @@ impl Rows {
     /// How many batches may wait for the reader. The run pauses while that many do.
     const BATCHES_AHEAD: usize = 8;
 
-    fn start(run: Admitted) -> Self {
+    fn start(run: Admitted, episodes: Option<Backtest>) -> Self {
         let ((sender, batches), (progress, done)) = (mpsc::channel(Self::BATCHES_AHEAD), watch::channel(0.0));
         let (bounds, _runtime) = (run.bounds.clone(), RUNTIME.enter());
-        Self { batches, done, bounds, task: Some(SpawnedTask::spawn(send_rows(run, sender, progress))) }
+        Self {
+            batches,
+            done,
+            bounds,
+            task: Some(SpawnedTask::spawn(send_rows(run, episodes, sender, progress))),
+        }
     }
 
     /// How far each aggregate may be off that is not exact. There is none unless the query states an error.
@@ -258,6 +270,7 @@ impl Rows {
 /// Gives the rows of the instants that are finished as they are, and evaluates the others.
 async fn send_rows(
     mut run: Admitted,
+    mut episodes: Option<Backtest>,
     sender: mpsc::Sender<RecordBatch>,
     progress: watch::Sender<f64>,
 ) -> Result<()> {
@@ -268,22 +281,26 @@ async fn send_rows(
         kept = kept
             .take()
             .and_then(|(rows, room)| Some((rows, room.checked_sub(batch.get_array_memory_size())?)));
-        let shown = batch.project(&shown)?;
         kept.iter_mut().try_for_each(|(rows, _)| Timeline::append(rows, vec![batch.clone()]))?;
-        Result::<_>::Ok(shown)
+        match &mut episodes {
+            Some(episodes) => episodes.push(batch).map(|()| None),
+            None => Ok(Some(batch.project(&shown)?)),
+        }
     };
+    let send =
+        async |batch: Option<RecordBatch>| drop(OptionFuture::from(batch.map(|it| sender.send(it))).await);
     for stage in run.stages::<Vec<RecordBatch>>().await? {
         match stage {
             Stage::Known(batches) => {
                 for batch in batches {
-                    drop(sender.send(take(batch)?).await);
+                    send(take(batch)?).await;
                 }
             }
             Stage::Unknown(instants) => {
                 let mut evaluation = evaluator.evaluate(instants, since, run.streams.clone());
                 while let Some(step) = evaluation.next().await? {
                     match step {
-                        Progress::Rows(batch) => drop(sender.send(take(batch)?).await),
+                        Progress::Rows(batch) => send(take(batch)?).await,
                         Progress::Until(time) => {
                             _ = progress.send(time.abs_diff(since) as f64 / until.abs_diff(since) as f64)
                         }
@@ -292,6 +309,7 @@ async fn send_rows(
             }
         }
     }
+    send(episodes.map(Backtest::finish).transpose()?).await;
     run.finish(kept.map(|(rows, _)| rows))
 }
 

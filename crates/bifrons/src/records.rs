@@ -20,6 +20,8 @@ pub(crate) const VIEW: &str = "view/";
 pub(crate) const PROGRESS: &str = "progress/";
 /// How much of a pipeline's file a stream has.
 pub(crate) const FILE: &str = "file/";
+/// An alert, with its state.
+pub(crate) const ALERT: &str = "alert/";
 /// What a connector has noted.
 pub(crate) const NOTE: &str = "note/";
 

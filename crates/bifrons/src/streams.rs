@@ -15,6 +15,7 @@ use oxrdf::Literal;
 use oxrdf::vocab::xsd;
 use serde::{Deserialize, Serialize};
 
+use crate::alerts;
 use crate::error::{Error, Result};
 use crate::live::REJECTS_STREAM;
 use crate::records::{self, SETTINGS};
@@ -120,7 +121,7 @@ impl StreamSettings {
         existing: Option<&Arc<StreamView>>,
         commit: Commit,
     ) -> Result<Commit> {
-        if name != REJECTS_STREAM {
+        if own_schema(name).is_none() {
             check_name(name)?;
         }
         let commit = commit.put(records::key(SETTINGS, name), records::encode(self));
@@ -225,7 +226,7 @@ fn shown_fields(stream: &StreamView) -> impl Iterator<Item = &Field> {
 
 /// Whether users see the stream: it is neither static graphs nor results.
 pub(crate) fn is_listed(stream: &StreamView) -> bool {
-    !stream.name().starts_with(RESERVED_PREFIX) || stream.name() == REJECTS_STREAM
+    !stream.name().starts_with(RESERVED_PREFIX) || [REJECTS_STREAM, alerts::ALL].contains(&stream.name())
 }
 
 /// The streams that users see, in order of name.
@@ -251,9 +252,18 @@ pub(crate) fn spec_of(schema: &SchemaRef) -> StreamSpec {
     StreamSpec { kind: Kind::Table, schema: Arc::clone(schema), cluster_by: None }
 }
 
+/// The columns of a table that Bifrons fills itself, and users may read.
+pub(crate) fn own_schema(name: &str) -> Option<SchemaRef> {
+    match name {
+        REJECTS_STREAM => Some(crate::live::rejects_schema()),
+        alerts::ALL => Some(alerts::schema()),
+        _ => None,
+    }
+}
+
 /// Adds the creation of a stream to `commit`. Its first events decide what it holds.
 pub(crate) fn create(commit: Commit, name: &str) -> Commit {
-    let schema = if name == REJECTS_STREAM { crate::live::rejects_schema() } else { quads::schema() };
+    let schema = own_schema(name).unwrap_or_else(quads::schema);
     commit.append(name, spec_of(&schema), RecordBatch::new_empty(schema))
 }
 

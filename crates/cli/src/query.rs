@@ -59,7 +59,7 @@ impl QueryFlags {
     /// Reads the query and checks its syntax, so that a slip is reported before any time goes into the inputs.
     pub fn read(&self, goals: Goals) -> Result<Definition> {
         let (text, base_iri) = self.text()?;
-        let options = QueryOptions { base_iri, step_ms: self.step.map(|ms| ms.0), goals };
+        let options = QueryOptions { base_iri, step_ms: self.step.map(|ms| ms.0), episodes: None, goals };
         let named = self.lang.or_else(|| Language::of_path(self.file.as_ref()?));
         let language = match named.or(self.step.map(|_| Language::Promql)) {
             Some(language) => check(language, &text, &options).map(|()| language)?,

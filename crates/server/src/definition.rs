@@ -62,6 +62,7 @@ impl QueryRequest {
             [self.epsilon, self.delta, self.latency_ms].map(|number| number.map(|number| number.0));
         let options = QueryOptions {
             base_iri: self.base_iri,
+            episodes: None,
             step_ms: self.step.map(|ms| ms.0),
             goals: Goals { epsilon, delta, latency_ms, plan: self.plan },
         };

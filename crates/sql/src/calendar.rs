@@ -91,6 +91,12 @@ impl Hop {
         self.size.longest_ms() + 8 * QUARTER_HOUR_MS
     }
 
+    /// No two windows end further apart. A day may have 25 hours.
+    pub(crate) fn longest_step_ms(&self) -> i64 {
+        let step_ms = self.step.longest_ms();
+        step_ms + if self.zone.is_some() && step_ms > 4 * QUARTER_HOUR_MS { 4 * QUARTER_HOUR_MS } else { 0 }
+    }
+
     pub(crate) fn calendar(&self) -> Calendar {
         let zone = self.zone.as_deref().and_then(|name| time_zone(name).ok()).unwrap_or(Tz::UTC);
         let origin = DateTime::from_timestamp_millis(self.origin_ms).unwrap_or_default().naive_utc();

@@ -24,7 +24,8 @@ use bifrons_engine::{CompileError, Plan, Span};
 pub use crate::catalog::{Catalog, Table};
 pub use crate::language::Sql;
 pub use crate::syntax::{
-    Column, Script, Select, Setting, SinkDeclaration, Statement, StreamDeclaration, View, parse,
+    AlertDeclaration, Column, Script, Select, Setting, SinkDeclaration, Statement, StreamDeclaration, View,
+    Watched, parse,
 };
 
 /// A query that is ready to be evaluated.
@@ -36,6 +37,8 @@ pub struct Compiled {
     pub is_ordered: bool,
     /// The columns that tell the rows of an instant apart, if they are groups.
     pub key: Option<Vec<String>>,
+    /// If its windows follow a calendar, the longest time from one to the next. Its grid is finer than that.
+    pub calendar_step_ms: Option<i64>,
     /// Why it cannot run live, if it cannot.
     pub refusal: Option<String>,
 }

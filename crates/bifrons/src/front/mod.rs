@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::janus::Janus;
 use self::promql::Promql;
 use self::sql::Sql;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::language::{Language, QueryOptions};
 
 /// What the names in a query stand for.
@@ -63,6 +63,8 @@ pub(crate) struct Compiled {
     pub shape: Shape,
     /// The columns that name a row's group, if the rows are groups.
     pub key: Option<Vec<String>>,
+    /// If its windows follow a calendar, the longest time from one to the next.
+    pub calendar_step_ms: Option<i64>,
     /// Whether the order of an instant's rows is part of the answer.
     pub is_ordered: bool,
     /// Why it cannot run live.
@@ -72,7 +74,13 @@ pub(crate) struct Compiled {
 impl Compiled {
     pub fn outline(&self) -> Outline {
         let step_ms = self.plan.schedule().grids.iter().map(|grid| grid.step_ms().cast_unsigned()).min();
-        Outline { key: self.key.clone(), step_ms, is_early: self.plan.emission() == Emission::Early }
+        Outline {
+            key: self.key.clone(),
+            step_ms,
+            calendar_step_ms: self.calendar_step_ms.map(i64::cast_unsigned),
+            is_early: self.plan.emission() == Emission::Early,
+            is_on_arrival: self.plan.emission() == Emission::Arrival,
+        }
     }
 }
 
@@ -82,7 +90,9 @@ impl Compiled {
 pub(crate) struct Outline {
     pub key: Option<Vec<String>>,
     pub step_ms: Option<u64>,
+    pub calendar_step_ms: Option<u64>,
     pub is_early: bool,
+    pub is_on_arrival: bool,
 }
 
 /// A block of a query whose own rows are published once, before the query's.
@@ -139,6 +149,14 @@ impl Front {
     /// Whether the queries of a language read every stream of this kind, without naming it.
     pub fn reads_all(language: Language, kind: Kind) -> bool {
         (language, kind) == (Language::Promql, Kind::Metrics)
+    }
+
+    pub fn language(&self) -> Language {
+        match self {
+            Self::Janus(_) => Language::Sparql,
+            Self::Sql(_) => Language::Sql,
+            Self::Promql(_) => Language::Promql,
+        }
     }
 
     pub fn names(&self) -> Names {
@@ -233,4 +251,13 @@ fn candidates(name: &str, existing: &[&str]) -> String {
         count => format!("the first of the {count} streams are {listed}"),
     };
     format!("{known}; give this one with `--input {name}=PATH`, or store it with `bifrons load {name} PATH`")
+}
+
+/// A duration as any of the languages writes it.
+pub(crate) fn duration_ms(text: &str) -> Result<u64> {
+    let plain = bifrons_janusql::parse_duration(text).ok().map(i64::cast_unsigned);
+    let in_words = || u64::try_from(humantime::parse_duration(text).ok()?.as_millis()).ok();
+    plain.or_else(in_words).ok_or_else(|| {
+        Error::Invalid(format!("{text:?} is not a duration: write it like '50ms', '7 days' or 'PT30M'"))
+    })
 }

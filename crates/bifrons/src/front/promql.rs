@@ -46,6 +46,13 @@ impl Promql {
         let options = Options::new(names, Timing::Every { step_ms: self.step_ms });
         let plan = bifrons_promql::compile(&self.query, &options)?.plan().clone();
         let key = Some(vec![LABELS.to_owned()]);
-        Ok(Compiled { plan, shape: Shape::Rows, key, is_ordered: false, refusal: None })
+        Ok(Compiled {
+            plan,
+            shape: Shape::Rows,
+            key,
+            calendar_step_ms: None,
+            is_ordered: false,
+            refusal: None,
+        })
     }
 }

@@ -14,9 +14,9 @@ use itertools::Itertools;
 
 use super::{Binding, Compiled, Names, Unknown, candidates};
 use crate::error::Result;
-use crate::live::{REJECTS_STREAM, latest_rows};
+use crate::live::latest_rows;
 use crate::records::{self, QUERY, VIEW};
-use crate::streams::{StreamKind, listed};
+use crate::streams::{StreamKind, listed, own_schema};
 
 /// How deep views may read views.
 const DEPTH_MAX: usize = 64;
@@ -76,9 +76,12 @@ pub(super) fn parse(text: &str) -> Result<Unit> {
             },
             Statement::Stream(stream) => stream.span,
             Statement::Sink(sink) => sink.span,
+            Statement::Alert(alert) => alert.span,
         };
         let help = "put it in a file, and give that to `bifrons run` or `bifrons serve`";
-        return Err(refusal(span, "a query cannot declare a stream, a table or a sink", help).into());
+        return Err(
+            refusal(span, "a query cannot declare a stream, a table, a sink or an alert", help).into()
+        );
     }
     let select = select.or_else(|| views.last().map(|view| view.select.clone()));
     let select = select.ok_or_else(|| QueryError::at(text, 0..0, "there is no query", None))?;
@@ -115,8 +118,8 @@ impl Sql {
 
     pub(super) fn compile(&self, streams: &Streams, bounds: Span) -> Result<Compiled> {
         let compiled = bifrons_sql::compile(&self.select, &Catalog { query: self, streams, bounds })?;
-        let bifrons_sql::Compiled { plan, is_ordered, key, refusal, .. } = compiled;
-        Ok(Compiled { plan, shape: Shape::Rows, key, is_ordered, refusal })
+        let bifrons_sql::Compiled { plan, is_ordered, key, calendar_step_ms, refusal } = compiled;
+        Ok(Compiled { plan, shape: Shape::Rows, key, calendar_step_ms, is_ordered, refusal })
     }
 }
 
@@ -147,8 +150,8 @@ impl bifrons_sql::Catalog for Catalog<'_> {
             Some(Meaning::Stream(stream)) if has_columns(self.streams, stream) => {
                 Ok(Table::Stream(stream.clone()))
             }
-            Some(Meaning::Stream(stream)) if stream == REJECTS_STREAM => {
-                Ok(Table::Rows(arrow::array::RecordBatch::new_empty(crate::live::rejects_schema())))
+            Some(Meaning::Stream(stream)) if let Some(schema) = own_schema(stream) => {
+                Ok(Table::Rows(arrow::array::RecordBatch::new_empty(schema)))
             }
             Some(Meaning::Stream(stream)) => {
                 let help = format!("give it events, as with `--input {stream}=PATH`, or declare its columns");
@@ -238,7 +241,7 @@ impl Binder {
                 let message = format!("\"{name}\" could be \"{}\"", alike.join("\" or \""));
                 return Err(error(message, "write it in the letter case that it has".into()).into());
             }
-            Err(_) if self.unknown != Unknown::Refuse || name == REJECTS_STREAM => {
+            Err(_) if self.unknown != Unknown::Refuse || own_schema(name).is_some() => {
                 self.streams.push(name.to_owned());
                 name.to_owned()
             }

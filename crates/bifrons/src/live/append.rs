@@ -264,5 +264,10 @@ fn hear(append: &Append, tally: &mut Tally, current: &Current<'_>, now: Now) -> 
             heard.is_news |= tally.watermark.hear(partition, newest_ms, *backlog, now.steady_ms);
         }
     }
+    if heard.earliest_ms <= present_ms {
+        let after_history_ms =
+            current.reading.newest_ms.map_or(i64::MIN, |newest_ms| newest_ms.saturating_add(1));
+        tally.live_since_ms.get_or_insert(heard.earliest_ms.max(after_history_ms));
+    }
     heard
 }

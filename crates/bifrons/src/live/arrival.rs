@@ -85,5 +85,5 @@ fn add(rows: Rows, out: &mut Publisher) -> Result<()> {
     let last_ms = &mut out.progress.totals.last_instant_ms;
     *last_ms = entries.iter().map(|entry| entry.instant_ms).chain(*last_ms).max();
     out.had_rows = Some(!entries.is_empty());
-    out.add(&rows, &entries)
+    out.add_with(&rows, &entries, Some(instants))
 }

@@ -9,7 +9,6 @@ use bifrons_log::Commit;
 use super::planned::Planned;
 use super::progress::Progress;
 use super::registered::{Definition, Registered, Registration};
-use super::rejects::REJECTS_STREAM;
 use super::results::{self, Layout};
 use super::seam::Seams;
 use super::shared::Shared;
@@ -20,7 +19,7 @@ use crate::front::{Front, Unknown};
 use crate::language::Language;
 use crate::query::Prepared;
 use crate::records::{self, PROGRESS, QUERY, VIEW};
-use crate::streams::{check_name, create};
+use crate::streams::{check_name, create, own_schema};
 
 const ID_BYTES_MAX: usize = 1024;
 
@@ -63,6 +62,9 @@ impl Shared {
 
     /// Compiles a query as if all its streams existed, unless that takes their columns.
     fn check(&self, definition: Definition) -> Result<(Registration, Layout)> {
+        if definition.options.episodes.is_some() {
+            return Err(Error::Invalid("episodes are for a backtest; live, make an alert".into()));
+        }
         let query = self.bind(&definition, Unknown::Assume)?;
         let planned = self.plan_if_known(&query)?;
         let is_once = planned.as_ref().is_some_and(|planned| planned.plan().schedule().grids.is_empty());
@@ -107,7 +109,7 @@ impl Shared {
             .put(records::key(PROGRESS, &id), records::encode(&progress));
         let existing = self.store.streams_over(self.log().snapshot_unsynced());
         for stream in registration.streams().filter(|stream| existing.get(stream).is_none()) {
-            if stream != REJECTS_STREAM {
+            if own_schema(stream).is_none() {
                 check_name(stream)?;
             }
             commit = create(commit, stream);

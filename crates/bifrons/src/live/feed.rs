@@ -47,6 +47,9 @@ pub(super) struct Tally {
     pub future_events: u64,
     #[serde(default)]
     pub late_events: u64,
+    /// The time of the first append since a load last moved the stream on.
+    #[serde(default)]
+    pub live_since_ms: Option<i64>,
     /// The position up to which events are accounted for. Those beyond it came by a load.
     pub position: u64,
 }
@@ -113,6 +116,9 @@ impl Feed {
             && stream.next_position() > state.tally.position
         {
             if let Some(newest_ms) = newest_through(stream, present_ms(now))? {
+                if Some(newest_ms) > state.tally.watermark.newest_ms() {
+                    state.tally.live_since_ms = None;
+                }
                 state.tally.watermark.load(newest_ms, now.steady_ms);
             }
             state.tally.position = stream.next_position();

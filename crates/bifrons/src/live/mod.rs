@@ -12,6 +12,7 @@
 //! - Nothing waits for a query or a reader: one that falls behind reads from the log.
 
 mod ahead;
+mod alerting;
 mod append;
 mod arrival;
 mod clock;
@@ -41,6 +42,7 @@ mod stored;
 mod streams;
 mod stretch;
 mod subscription;
+mod vigil;
 mod wait;
 mod watermark;
 
@@ -65,6 +67,7 @@ pub(crate) use self::stored::times;
 pub use self::subscription::Subscription;
 use crate::error::Result;
 use crate::records;
+use crate::runtime::RUNTIME;
 use crate::store::Store;
 pub use crate::streams::StreamSettings;
 
@@ -218,9 +221,17 @@ impl Live {
         self.shared.commit(records::set(records::key(records::NOTE, key), note)).await
     }
 
-    /// Returns when every running query has published all that is due by now, revisions included.
+    /// Returns when every running query and alert has published all that is due by now, revisions included.
     pub async fn settle(&self) {
         registered::settle(&self.shared.all_queries()).await;
+        let alerts = self.shared.all_alerts();
+        for alert in alerts.iter().map(Arc::clone) {
+            let shared = Arc::clone(&self.shared);
+            drop(RUNTIME.spawn(async move { alert.catch_up(&shared).await }).await);
+        }
+        if !alerts.is_empty() {
+            registered::settle(&self.shared.all_queries()).await;
+        }
     }
 
     /// Deletes what the retention of streams and queries no longer keeps. This also happens once a minute.

@@ -79,9 +79,19 @@ impl Publisher {
 
     /// Numbers results and adds them to the next commit.
     pub fn add(&mut self, rows: &RecordBatch, entries: &[Entry]) -> Result<()> {
+        self.add_with(rows, entries, None)
+    }
+
+    /// The same for rows that may have `instants` of their own.
+    pub fn add_with(
+        &mut self,
+        rows: &RecordBatch,
+        entries: &[Entry],
+        instants: Option<Vec<i64>>,
+    ) -> Result<()> {
         if !entries.is_empty() {
             let totals = &mut self.progress.totals;
-            let stored = self.layout.store(rows, entries, totals.last_seq)?;
+            let stored = self.layout.store(rows, entries, instants, totals.last_seq)?;
             totals.last_seq += entries.len() as u64;
             totals.revisions += entries.iter().filter(|entry| entry.revision > 0).count() as u64;
             self.draft_bytes += stored.get_array_memory_size();

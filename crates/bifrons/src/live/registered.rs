@@ -186,7 +186,7 @@ impl Registered {
         let inputs = registration.names.bindings.iter().cloned().map(input).chain(unnamed).unique().collect();
         let stored = self.results_in(&snapshot);
         let layout = stored.map_or_else(Layout::unknown, |stream| Layout::of(stream.spec().clone()));
-        let Outline { key, step_ms, is_early } = layout.outline();
+        let Outline { key, step_ms, is_early, is_on_arrival, .. } = layout.outline();
         let is_running = view.state.is_running();
         QueryStatus {
             id: self.id.clone(),
@@ -200,6 +200,7 @@ impl Registered {
             key,
             step_ms,
             is_early,
+            is_on_arrival,
             lag_ms: view.lag_ms.filter(|_| is_running),
             is_continuous: !registration.is_once,
             shape: registration.shape,

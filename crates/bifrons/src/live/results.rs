@@ -135,7 +135,14 @@ impl Layout {
     }
 
     /// The stored form of `entries`, numbered after `last_seq`. Either all or none of them are a baseline's.
-    pub fn store(&self, rows: &RecordBatch, entries: &[Entry], last_seq: u64) -> Result<RecordBatch> {
+    /// Rows that have `instants` of their own are stored under those.
+    pub fn store(
+        &self,
+        rows: &RecordBatch,
+        entries: &[Entry],
+        instants: Option<Vec<i64>>,
+        last_seq: u64,
+    ) -> Result<RecordBatch> {
         let repeated = |value: &dyn Fn(usize, &Entry) -> i64| {
             let mut column = Vec::new();
             for (index, entry) in entries.iter().enumerate() {
@@ -151,8 +158,10 @@ impl Layout {
         let picked = (!is_all).then(|| entries.iter().flat_map(rows_of).collect::<UInt32Array>());
         let mut columns: Vec<ArrayRef> = vec![
             Arc::new(
-                TimestampMillisecondArray::from(repeated(&|_, entry| entry.instant_ms))
-                    .with_data_type(time::data_type()),
+                TimestampMillisecondArray::from(
+                    instants.unwrap_or_else(|| repeated(&|_, entry| entry.instant_ms)),
+                )
+                .with_data_type(time::data_type()),
             ),
             Arc::new(Int64Array::from(repeated(&|index, _| (last_seq + 1 + index as u64).cast_signed()))),
             Arc::new(Int64Array::from(repeated(&|_, entry| entry.revision))),
@@ -184,7 +193,7 @@ impl Layout {
         let revision = integers(&stored, REVISION)[0];
         Ok(QueryResult {
             seq: integers(&stored, SEQ)[0].cast_unsigned(),
-            window_end: times(&stored[TIME])[0],
+            window_end: times(&stored[TIME]).iter().copied().fold(i64::MIN, i64::max),
             revision: revision.max(0).cast_unsigned(),
             origin: match revision {
                 BASELINE_REVISION => Origin::Historical,

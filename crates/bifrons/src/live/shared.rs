@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{RwLock, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::alerting::Alerts;
 use super::clock::Clock;
 use super::feed::Feed;
 use super::lanes::Lanes;
@@ -37,6 +38,7 @@ pub(super) struct Shared {
     /// Lets one query at a time try again after the memory limit was hit.
     pub retrying: tokio::sync::Mutex<()>,
     pub names: Names,
+    pub alerts: Alerts,
     feeds: Mutex<HashMap<String, Arc<Feed>>>,
 }
 
@@ -81,6 +83,7 @@ impl Shared {
             starting: RwLock::default(),
             retrying: tokio::sync::Mutex::default(),
             names: Names(std::array::from_fn(|_| tokio::sync::Mutex::default())),
+            alerts: Alerts::default(),
             feeds: Mutex::default(),
         });
         // Silence counts from now, and not from when a stream is first looked at.
@@ -92,6 +95,7 @@ impl Shared {
             .for_each(|query| query.launch(&shared));
         RUNTIME
             .spawn(shared.closing.clone().run_until_cancelled_owned(Self::retain(Arc::downgrade(&shared))));
+        shared.resume_alerts().inspect_err(|_| shared.closing.cancel())?;
         Ok(shared)
     }
 

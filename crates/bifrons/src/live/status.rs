@@ -65,6 +65,8 @@ pub struct QueryStatus {
     pub step_ms: Option<u64>,
     /// Whether it publishes complete groups before their window closes, each time as a revision of their instant.
     pub is_early: bool,
+    /// Whether it waits for no watermark, so that its results have [`Origin::Arrival`](super::Origin::Arrival).
+    pub is_on_arrival: bool,
     /// While it runs, how far the next instant that is due lies behind the watermark. It is 0 when none is due.
     pub lag_ms: Option<u64>,
     /// Whether it has an answer at each of many instants, and not only one.

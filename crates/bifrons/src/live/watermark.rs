@@ -72,6 +72,10 @@ impl Watermark {
         is_first || had_backlog != has_backlog
     }
 
+    pub fn newest_ms(&self) -> Option<i64> {
+        self.newest_ms
+    }
+
     /// Whether a source is active and has a backlog.
     pub fn has_backlog(&self, source: &str) -> bool {
         self.sources.get(source).is_some_and(|source| source.has_backlog)

@@ -2,10 +2,12 @@
 //! results of a view that has changed.
 
 use bifrons_log::Commit;
-use bifrons_sql::View;
+use bifrons_sql::{Select, View};
 
+use super::alert::DeclaredAlert;
 use super::stream::Declared;
 use super::{Lines, Pipeline, files};
+use crate::alerts::{Alert, Condition};
 use crate::error::{Error, Result};
 use crate::language::{Language, QueryOptions};
 use crate::live::{Definition, Live, QueryState, QueryStatus, Start};
@@ -68,7 +70,7 @@ impl Pipeline {
         self.start_views(live, Start::Beginning).await
     }
 
-    /// Registers its views and has them run, new ones from `start`. A view that has changed loses its results and
+    /// Puts its alerts, registers its views and has them run, new ones from `start`. A view that has changed loses its results and
     /// is new, and so is every registered query that reads it.
     pub async fn start_views(&self, live: &Live, start: Start) -> Result<()> {
         for view in self.views.iter().filter(|view| !view.is_temporary) {
@@ -78,6 +80,21 @@ impl Pipeline {
             })?;
             if !status.state.is_running() && status.state != QueryState::Completed {
                 live.start_query(&view.name, if status.starts == 0 { start } else { Start::Resume }).await?;
+            }
+        }
+        for DeclaredAlert { name, span, rule, select, view } in &self.alerts {
+            let put = |lines| {
+                let condition = view
+                    .clone()
+                    .map_or_else(|| Condition::Own(self.definition(select, lines)), Condition::Query);
+                live.put_alert(name, Alert { condition, rule: rule.clone() })
+            };
+            match put(Lines::Closed).await {
+                Err(Error::Query(_)) => drop(put(Lines::Kept).await?),
+                Err(Error::Invalid(cause) | Error::Conflict(cause)) => {
+                    return Err(self.script.error(span, cause, None));
+                }
+                outcome => drop(outcome?),
             }
         }
         for query in live.queries().into_iter().filter(|query| live.reads_changed_view(&query.id)) {
@@ -93,12 +110,16 @@ impl Pipeline {
         Ok(())
     }
 
-    async fn register(&self, live: &Live, view: &View) -> Result<QueryStatus> {
-        let definition = |lines| Definition {
+    fn definition(&self, select: &Select, lines: Lines) -> Definition {
+        Definition {
             options: QueryOptions { goals: self.goals.clone(), ..QueryOptions::default() },
             labels: [(LABEL.to_owned(), String::new())].into(),
-            ..Definition::in_language(Language::Sql, self.text(&view.select, |it| it.is_temporary, lines))
-        };
+            ..Definition::in_language(Language::Sql, self.text(select, |view| view.is_temporary, lines))
+        }
+    }
+
+    async fn register(&self, live: &Live, view: &View) -> Result<QueryStatus> {
+        let definition = |lines| self.definition(&view.select, lines);
         let (id, wanted) = (&view.name, definition(Lines::Closed));
         let is_same = |stored: &Definition| {
             stored.text.lines().map(str::trim).eq(wanted.text.lines().map(str::trim))

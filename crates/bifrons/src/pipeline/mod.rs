@@ -1,4 +1,4 @@
-//! A pipeline: one SQL script that declares streams, static tables, views and sinks.
+//! A pipeline: one SQL script that declares streams, static tables, views, alerts and sinks.
 //!
 //! This module gives the declarations their meaning in a store. It reads the files that the script names, and
 //! hands all other sources and sinks on as [`Connection`]s, whose options it neither stores nor shows.
@@ -18,12 +18,14 @@
 //! # Ok::<_, Box<dyn std::error::Error>>(())
 //! ```
 
+mod alert;
 mod apply;
 mod connection;
 mod files;
 mod script;
 mod stream;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -31,9 +33,11 @@ use bifrons_planner::Goals;
 use bifrons_sql::{Select, Statement, View};
 use itertools::Itertools;
 
+use self::alert::DeclaredAlert;
 pub use self::connection::Connection;
 use self::script::Script;
 use self::stream::Declared;
+use crate::alerts::ALL;
 use crate::error::{Error, Result};
 use crate::front::sql::find;
 use crate::runtime::with_deep_stack;
@@ -44,6 +48,7 @@ pub struct Pipeline {
     script: Arc<Script>,
     streams: Vec<Declared>,
     views: Vec<View>,
+    alerts: Vec<DeclaredAlert>,
     query: Option<Select>,
     sources: Vec<Connection>,
     sinks: Vec<Connection>,
@@ -55,18 +60,20 @@ impl Pipeline {
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let script = Arc::new(Script::new(text, folder));
         let parsed = with_deep_stack(|| bifrons_sql::parse(text)).map_err(|error| script.conceal(&error))?;
-        let (streams, views, sources, sinks) = Default::default();
+        let (streams, views, alerts, sources, sinks) = Default::default();
         let mut pipeline =
-            Self { script, streams, views, query: None, sources, sinks, goals: Goals::default() };
+            Self { script, streams, views, alerts, query: None, sources, sinks, goals: Goals::default() };
         parsed.statements.into_iter().try_for_each(|statement| pipeline.declare(statement))?;
         Ok(pipeline)
     }
 
     fn declare(&mut self, statement: Statement) -> Result<()> {
         let tables = self.streams.iter().map(|it| &it.name).chain(self.views.iter().map(|it| &it.name));
+        let tables = tables.chain(self.alerts.iter().map(|it| &it.name));
         let (name, span, taken) = match &statement {
             Statement::Stream(stream) => (&stream.name, &stream.span, tables.collect_vec()),
             Statement::View(view) => (&view.name, &view.span, tables.collect()),
+            Statement::Alert(alert) => (&alert.name, &alert.span, tables.collect()),
             Statement::Sink(sink) => (&sink.name, &sink.span, self.sinks.iter().map(|it| &it.name).collect()),
             Statement::Query(select) => (&String::new(), &select.span, Vec::new()),
         };
@@ -80,23 +87,18 @@ impl Pipeline {
                 self.streams.push(stream);
             }
             Statement::View(view) => self.views.push(view),
+            Statement::Alert(alert) => self.declare_alert(alert)?,
             Statement::Sink(sink) => {
-                let Some(view) = self.view(&sink.from) else {
-                    let help = format!(
-                        "a sink reads a view, such as `CREATE VIEW v AS SELECT * FROM {}`",
-                        sink.from
-                    );
-                    let message = format!("no view \"{}\" is declared before this sink", sink.from);
-                    return Err(self.script.error(&sink.from_span, message, Some(help)));
-                };
+                let subject =
+                    match find(&sink.from, self.alerts.iter().map(|it| it.name.as_str()).chain([ALL])) {
+                        Ok(alert) => alert.to_owned(),
+                        Err(_) => {
+                            self.running_view(&sink.from, &sink.from_span, "a sink reads")?.name.clone()
+                        }
+                    };
                 let connection =
-                    Connection::new(&sink.name, &view.name, sink.span, "target", sink.options, &self.script);
+                    Connection::new(&sink.name, &subject, sink.span, "target", sink.options, &self.script);
                 connection.check_address()?;
-                // A sink reads stored results, so its view must run by itself.
-                self.views
-                    .iter_mut()
-                    .filter(|it| it.name == connection.subject)
-                    .for_each(|it| it.is_temporary = false);
                 self.sinks.push(connection);
             }
             Statement::Query(select) => {
@@ -107,6 +109,21 @@ impl Pipeline {
             }
         }
         Ok(())
+    }
+
+    /// The view `name`, for a `reader` of its stored results. It runs by itself from now on, even if it is temporary.
+    fn running_view(&mut self, name: &str, place: &Range<usize>, reader: &str) -> Result<&View> {
+        let found = self.view(name).map(|view| view.span.start);
+        let Some(view) = self.views.iter_mut().find(|view| Some(view.span.start) == found) else {
+            let help = format!("{reader} a view, such as `CREATE VIEW v AS SELECT * FROM {name}`");
+            return Err(self.script.error(
+                place,
+                format!("no view \"{name}\" is declared before this"),
+                Some(help),
+            ));
+        };
+        view.is_temporary = false;
+        Ok(view)
     }
 
     /// The same with these goals for the views that it registers.
@@ -162,9 +179,13 @@ impl Pipeline {
         self.query.is_some()
     }
 
-    /// Its `SELECT`, or else its last view, with the views that this reads: a query that needs none registered.
+    /// Its `SELECT`, or else its last view or alert, with the views that this reads: a query that needs none registered.
     pub fn query_text(&self) -> Result<String> {
-        let select = self.query.as_ref().or(self.views.last().map(|view| &view.select));
+        let select = self
+            .query
+            .as_ref()
+            .or(self.final_alert().map(|alert| &alert.select))
+            .or(self.views.last().map(|view| &view.select));
         let select =
             select.ok_or_else(|| Error::Invalid("the script has neither a SELECT nor a view".into()))?;
         Ok(self.text(select, |_| true, Lines::Kept))

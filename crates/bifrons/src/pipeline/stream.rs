@@ -9,7 +9,8 @@ use itertools::Itertools;
 
 use super::connection::{Connection, expand};
 use super::script::Script;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::front::duration_ms;
 use crate::streams::{StreamSettings, check_name};
 
 const SOURCE: &str = "source";
@@ -83,12 +84,4 @@ fn set(settings: &mut StreamSettings, key: &str, value: &str) -> Result<()> {
         _ => drop(settings.table.set(key, value)?),
     }
     Ok(())
-}
-
-fn duration_ms(text: &str) -> Result<u64> {
-    let plain = bifrons_janusql::parse_duration(text).ok().map(i64::cast_unsigned);
-    let in_words = || u64::try_from(humantime::parse_duration(text).ok()?.as_millis()).ok();
-    plain.or_else(in_words).ok_or_else(|| {
-        Error::Invalid(format!("{text:?} is not a duration: write it like '50ms', '7 days' or 'PT30M'"))
-    })
 }

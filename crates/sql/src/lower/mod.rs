@@ -15,7 +15,7 @@ mod scan;
 pub(crate) mod time;
 mod windows;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
 
@@ -35,6 +35,7 @@ struct Lowering {
     tables: RefCell<Vec<RecordBatch>>,
     /// The first reason why the query cannot run live.
     refusal: RefCell<Option<String>>,
+    calendar_step_ms: Cell<Option<i64>>,
 }
 
 impl Lowering {
@@ -86,8 +87,13 @@ impl Lowering {
 
 pub(crate) fn query(logical: &Logical, bounds: Span) -> Result<Compiled> {
     let names = RefCell::new([INSTANT, SINCE, UNTIL].map(str::to_owned).into());
-    let lowering =
-        Rc::new(Lowering { bounds, names, tables: RefCell::default(), refusal: RefCell::default() });
+    let lowering = Rc::new(Lowering {
+        bounds,
+        names,
+        tables: RefCell::default(),
+        refusal: RefCell::default(),
+        calendar_step_ms: Cell::default(),
+    });
     if logical.reads_clock {
         lowering.refuse(
             "now() would stay at the time when the query starts; use a row's time or window_end".into(),

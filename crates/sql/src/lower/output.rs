@@ -49,7 +49,13 @@ impl Lowered {
             Pace::Prompt | Pace::Grouped | Pace::Watermark => Emission::Watermark,
         });
         let plan = emission.into_iter().fold(plan, Plan::sparse);
-        Ok(Compiled { plan, is_ordered: !self.order.is_empty(), key, refusal: self.lowering.refusal.take() })
+        Ok(Compiled {
+            plan,
+            is_ordered: !self.order.is_empty(),
+            key,
+            calendar_step_ms: self.lowering.calendar_step_ms.get(),
+            refusal: self.lowering.refusal.take(),
+        })
     }
 }
 

@@ -62,6 +62,7 @@ impl Lowered {
         self.store_times(|_| true)?;
         self.make_single()?;
         let (column, longest_ms) = (self.column_as(value, &time::data_type())?, hop.longest_ms());
+        self.lowering.calendar_step_ms.set(Some(hop.longest_step_ms()));
         let window = Sliding { grid: hop.grid(), offset_ms: longest_ms, range_ms: longest_ms };
         let timing = self.clock.zip(time).map(|(clock, time)| Rewindow {
             grid: clock.grid,

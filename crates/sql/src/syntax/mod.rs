@@ -7,7 +7,10 @@ mod select;
 mod text;
 
 pub(crate) use self::extensions::{ASOF, EMIT_EMPTY, EMIT_WHEN, SESSION_KEYS, WINDOWS};
-pub use self::script::{Column, Script, Setting, SinkDeclaration, Statement, StreamDeclaration, View, parse};
+pub use self::script::{
+    AlertDeclaration, Column, Script, Setting, SinkDeclaration, Statement, StreamDeclaration, View, Watched,
+    parse,
+};
 pub use self::select::Select;
 pub(crate) use self::select::{argument, parser, window_call};
 pub(crate) use self::text::Text;

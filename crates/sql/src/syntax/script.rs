@@ -30,6 +30,8 @@ pub enum Statement {
     View(View),
     /// `CREATE SINK`.
     Sink(SinkDeclaration),
+    /// `CREATE ALERT`.
+    Alert(AlertDeclaration),
     /// `SELECT`.
     Query(Select),
 }
@@ -103,6 +105,28 @@ pub struct SinkDeclaration {
     pub options: Vec<Setting>,
 }
 
+/// A query whose rows mean that something is wrong.
+#[derive(Clone, Debug)]
+pub struct AlertDeclaration {
+    /// Its name.
+    pub name: String,
+    /// Where the name is.
+    pub span: Range<usize>,
+    /// The options. `FOR d` gives `for`.
+    pub options: Vec<Setting>,
+    /// The query.
+    pub watched: Watched,
+}
+
+/// The query of an alert.
+#[derive(Clone, Debug)]
+pub enum Watched {
+    /// `AS SELECT …`
+    Query(Box<Select>),
+    /// `ON view`, with the place of that name.
+    View(String, Range<usize>),
+}
+
 /// Reads the statements of `text`, which semicolons separate.
 pub fn parse(text: &str) -> Result<Script> {
     if text.len() > TEXT_BYTES_MAX {
@@ -131,8 +155,7 @@ fn statement(tokens: &[TokenWithSpan], script: &Text) -> Result<Statement> {
         .iter()
         .any(|word| is(&tokens[0].token, word))
     {
-        let help =
-            "a script has CREATE STREAM, TABLE, VIEW and SINK, and SELECT; a sink sends a view's rows on";
+        let help = "a script has CREATE STREAM, TABLE, VIEW, SINK and ALERT, and SELECT; a sink sends a view's rows on";
         return Err(script
             .error(tokens[0].span, format!("{} is not supported", tokens[0].token))
             .with_help(help));
@@ -204,17 +227,19 @@ impl Reader<'_> {
         self.takes(&["or", "replace"]);
         let is_temporary = self.takes(&["temporary"]) || self.takes(&["temp"]);
         self.takes(&["materialized"]);
-        let Some(kind) = ["stream", "table", "view", "sink"].into_iter().find(|kind| self.takes(&[kind]))
+        let Some(kind) =
+            ["stream", "table", "view", "sink", "alert"].into_iter().find(|kind| self.takes(&[kind]))
         else {
-            return self.expected("STREAM, TABLE, VIEW or SINK");
+            return self.expected("STREAM, TABLE, VIEW, SINK or ALERT");
         };
         self.takes(&["if", "not", "exists"]);
         let (name, span) = self.name()?;
         Ok(match kind {
             "view" => {
                 self.expect("AS")?;
-                Statement::View(View { name, span, is_temporary, select: self.select()? })
+                Statement::View(View { name, span, is_temporary, select: self.select(self.tokens.len())? })
             }
+            "alert" => Statement::Alert(self.alert(name, span)?),
             "sink" => {
                 self.expect("FROM")?;
                 let (from, from_span) = self.name()?;
@@ -240,9 +265,44 @@ impl Reader<'_> {
         })
     }
 
-    /// The rest of the statement.
-    fn select(&mut self) -> Result<Select> {
-        let rest = &self.tokens[self.parser.index().min(self.tokens.len())..];
+    /// `FOR` and `WITH` may stand before the query, or after it.
+    fn alert(&mut self, name: String, span: Range<usize>) -> Result<AlertDeclaration> {
+        let mut options = self.alert_options()?;
+        let watched = if self.takes(&["on"]) || self.takes(&["from"]) {
+            let (view, place) = self.name()?;
+            Watched::View(view, place)
+        } else {
+            self.expect("AS")?;
+            Watched::Query(Box::new(self.select(self.end_of_condition())?))
+        };
+        options.extend(self.alert_options()?);
+        Ok(AlertDeclaration { name, span, options, watched })
+    }
+
+    fn alert_options(&mut self) -> Result<Vec<Setting>> {
+        let mut options = self.options()?;
+        let span = self.script.bytes(self.parser.peek_token().span);
+        if self.takes(&["for"]) {
+            options.push(self.value("for".into(), span)?);
+            options.extend(self.options()?);
+        }
+        Ok(options)
+    }
+
+    /// The first `FOR` or `WITH (` outside all brackets that is no part of a query.
+    fn end_of_condition(&self) -> usize {
+        let (mut depth, word) =
+            (0, |at: usize, word| self.tokens.get(at).is_some_and(|it| is(&it.token, word)));
+        let is_end = |&at: &usize| {
+            depth += i32::from(word(at, "(")) - i32::from(word(at, ")"));
+            depth == 0 && (word(at, "for") && !word(at - 1, "empty") || word(at, "with") && word(at + 1, "("))
+        };
+        (self.parser.index()..self.tokens.len()).find(is_end).unwrap_or(self.tokens.len())
+    }
+
+    /// The statement up to the token at `end`.
+    fn select(&mut self, end: usize) -> Result<Select> {
+        let rest = &self.tokens[self.parser.index().min(end)..end];
         if rest.is_empty() {
             return self.expected("a query");
         }
@@ -307,6 +367,11 @@ impl Reader<'_> {
             (key, span) = (format!("{key}.{part}"), span.start..place.end);
         }
         self.parse(|parser| parser.expect_token(&Token::Eq))?;
+        self.value(key, span)
+    }
+
+    /// The value of the option `key`, which stands at `span`.
+    fn value(&mut self, key: String, span: Range<usize>) -> Result<Setting> {
         let first = self.parser.peek_token().span;
         let value = match self.parse(|parser| parser.parse_expr())? {
             Expr::Identifier(name) => Some(name.value),

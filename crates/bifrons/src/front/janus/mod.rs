@@ -15,7 +15,7 @@ use spargebra::algebra::{GraphPattern, QueryDataset};
 
 pub use self::binding::short_name;
 use self::catalog::{Catalog, graph_names};
-pub(crate) use self::values::typed_column;
+pub(crate) use self::values::{plain_text, typed_column};
 use super::{Binding, Compiled, Unknown};
 use crate::error::Result;
 use crate::graphs::STATIC_STREAM;
@@ -89,7 +89,14 @@ impl Janus {
             Form::Triples => (Shape::Triples, None),
         };
         let key = key.filter(|key| key.iter().all(|name| plan.schema().column_with_name(name).is_some()));
-        Ok(Compiled { plan, shape, key, is_ordered: is_ordered(parsed.pattern()), refusal: None })
+        Ok(Compiled {
+            plan,
+            shape,
+            key,
+            calendar_step_ms: None,
+            is_ordered: is_ordered(parsed.pattern()),
+            refusal: None,
+        })
     }
 
     pub(super) fn has_live_window(&self) -> bool {

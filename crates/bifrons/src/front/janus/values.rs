@@ -10,14 +10,9 @@ use oxrdf::vocab::xsd;
 
 /// A column of spellings as integers if all are, else as floats if all are numbers, else as their text.
 pub(crate) fn typed_column(spellings: &ArrayRef) -> ArrayRef {
-    let numeric = [xsd::INTEGER, xsd::DECIMAL, xsd::DOUBLE, xsd::FLOAT].map(|datatype| datatype.as_str());
     let mut are_numbers = true;
     let mut text = |spelling| {
-        let (text, is_number) = match Spelled::parse(spelling) {
-            Spelled::Iri(iri) => (Cow::from(iri), false),
-            Spelled::Literal { lexical, datatype, .. } => (lexical, numeric.contains(&datatype)),
-            Spelled::Blank(_) => (Cow::from(spelling), false),
-        };
+        let (text, is_number) = plain_text(spelling);
         are_numbers &= is_number;
         text
     };
@@ -34,4 +29,14 @@ pub(crate) fn typed_column(spellings: &ArrayRef) -> ArrayRef {
         return Arc::<Float64Array>::new(floats);
     }
     Arc::new(cells().collect::<StringArray>())
+}
+
+/// A term without its brackets, quotes or datatype, and whether it is a number.
+pub(crate) fn plain_text(spelling: &str) -> (Cow<'_, str>, bool) {
+    let numeric = [xsd::INTEGER, xsd::DECIMAL, xsd::DOUBLE, xsd::FLOAT].map(|datatype| datatype.as_str());
+    match Spelled::parse(spelling) {
+        Spelled::Iri(iri) => (iri.into(), false),
+        Spelled::Literal { lexical, datatype, .. } => (lexical, numeric.contains(&datatype)),
+        Spelled::Blank(_) => (spelling.into(), false),
+    }
 }

@@ -1,6 +1,7 @@
 //! Live operation, on a clock that the tests drive.
 
 mod agreement;
+mod alerts;
 mod control;
 mod duckdb;
 mod history;
@@ -26,6 +27,7 @@ use trials;
 
 pub fn all(scripts: &[Case]) -> Vec<Trial> {
     let modules = [
+        alerts::trials,
         control::trials,
         duckdb::trials,
         history::trials,
