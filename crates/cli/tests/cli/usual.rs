@@ -18,7 +18,7 @@ const ORACLE: &str = r#"
 import duckdb, sys
 table, zone = sys.argv[1:]
 db = duckdb.connect()
-db.sql(f"SET TimeZone = 'UTC'; CREATE TABLE t AS SELECT epoch_ms(time) AS ms, k, avg(v) AS v FROM ({table}) GROUP BY ALL ORDER BY ALL")
+db.sql(f"SET TimeZone = 'UTC'; SET enable_progress_bar = false; CREATE TABLE t AS SELECT epoch_ms(time) AS ms, k, avg(v) AS v FROM ({table}) GROUP BY ALL ORDER BY ALL")
 def write(name, line, header=""):
     with open(name, "w") as file:
         file.write(header + "".join(line(*row) + "\n" for row in db.sql("FROM t").fetchall()))
@@ -71,7 +71,7 @@ pub fn trials() -> Vec<Trial> {
             },
         ),
         trial_needing("usual::aarhus", needed("citybench/streams"), |folder| {
-            let roads = format!("read_csv('{}/AarhusTrafficData1869*.gz')", folder.display());
+            let roads = format!("read_csv('{}/AarhusTrafficData1585*.gz')", folder.display());
             agrees(
                 &format!(r#"SELECT "TIMESTAMP" AS time, 'r' || REPORT_ID AS k, avgSpeed AS v FROM {roads}"#),
                 "Europe/Copenhagen",
