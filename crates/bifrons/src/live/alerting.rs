@@ -259,6 +259,8 @@ impl Shared {
             now.live_ms = now.live_ms.min(current.state.tally.live_since_ms.unwrap_or(i64::MAX));
             watermark_ms = watermark_ms.max(current.reading.watermark_ms);
         }
+        // A window ends before its instant.
+        now.live_ms = now.live_ms.saturating_add(i64::from(!status.is_on_arrival));
         if status.is_on_arrival {
             OptionFuture::from(query.run().filter(|_| is_needed).map(|run| run.settle())).await;
             now.closed_ms =

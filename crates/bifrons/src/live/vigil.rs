@@ -26,7 +26,7 @@ pub(super) struct Moment {
     /// The results up to this time are stored, but for revisions.
     pub closed_ms: i64,
     pub newest_ms: i64,
-    /// The time from which events have come live, and not by a load.
+    /// The first instant that has an event which came live, and not by a load.
     pub live_ms: i64,
 }
 
