@@ -8,7 +8,7 @@ use std::time::Duration;
 use bifrons::follow::{Following, Mirror};
 use bifrons::live::{Clock, Live, QueryState, QueryStatus, Silence, Start};
 use bifrons::output::Writer;
-use bifrons::{Error, Language, Store};
+use bifrons::{Error, Language, RESERVED_PREFIX, Store};
 use bifrons_connect::Connectors;
 use futures::future::{pending, try_join_all};
 use itertools::Itertools;
@@ -29,9 +29,11 @@ pub fn run(job: Job<'_>) -> Result<()> {
     job.load(&store, |path| !is_pipe(path))?;
     let (pipes, files): (Vec<_>, Vec<_>) = job.inputs.iter().partition(|(_, path)| is_pipe(path));
     let pipes = pipes.into_iter().map(|(stream, path)| Pipe::new(&store, stream, path, &flags.reading));
-    let (pipes, has_brokers): (Vec<_>, _) = (pipes.try_collect()?, !job.connections.sources.is_empty());
+    let (pipes, has_brokers): (Vec<_>, _) = (pipes.try_collect()?, job.has_brokers);
     // This refuses an unknown name, for which live operation would wait. Columns may still be on their way.
-    if job.definition(None)?.language == Language::Sparql || pipes.is_empty() && !has_brokers {
+    if job.definition(None)?.language == Language::Sparql
+        || pipes.is_empty() && !has_brokers && !job.ends_in_alert()
+    {
         job.prepare(&store, None)?;
     }
 
@@ -41,19 +43,18 @@ pub fn run(job: Job<'_>) -> Result<()> {
     let mut following = job.prints().then(register).transpose()?;
     let format = following.as_ref().map(|following| flags.format(following.shape())).transpose()?;
     format.map(Following::check_format).transpose()?;
-    let views = job.pipeline.as_ref().filter(|_| !job.connections.sinks.is_empty());
-    if let Some(mirror) = &mut mirror {
-        let mut streams =
-            live.queries().into_iter().flat_map(|query| query.inputs).map(|it| it.stream).collect_vec();
-        for sink in views.iter().flat_map(|pipeline| pipeline.sinks()) {
-            streams.extend_from_slice(job.prepare(live.store(), Some(&sink.subject))?.streams());
-        }
-        for stream in streams.iter().unique().filter(|stream| files.iter().all(|file| file.0 != **stream)) {
-            mirror.add(stream)?;
-        }
-    }
+    let views = job.pipeline.as_ref().filter(|_| !job.connections.sinks.is_empty() || job.ends_in_alert());
     let start =
         flags.from.map_or(if mirror.is_some() { Start::LiveEnd } else { Start::Beginning }, Start::At);
+    if let Some(mirror) = &mut mirror {
+        // Which streams a pipeline reads shows only once its views run, and by then their history must be there.
+        let all = live.streams().into_iter().map(|stream| stream.name).filter(|_| views.is_some());
+        let read = following.iter().flat_map(Following::inputs).map(|input| input.stream.clone());
+        let is_stored = |stream: &String| {
+            !stream.starts_with(RESERVED_PREFIX) && files.iter().all(|file| file.0 != *stream)
+        };
+        all.chain(read).unique().filter(is_stored).try_for_each(|stream| mirror.add(&stream))?;
+    }
     let (connectors, interruptions) = runtime.block_on(async {
         if let Some(pipeline) = views {
             pipeline.start_views(&live, start).await?;

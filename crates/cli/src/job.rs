@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bifrons::live::Definition;
 use bifrons::pipeline::Pipeline;
-use bifrons::{Language, Query, Store};
+use bifrons::{Language, Query, Store, alerts};
 use bifrons_connect::Config;
 use bifrons_connect::backtest::Outlet;
 use clap::ValueEnum;
@@ -33,6 +33,7 @@ pub struct Job<'a> {
     pub inputs: Vec<(String, String)>,
     /// The sources and sinks to connect.
     pub connections: Config,
+    pub has_brokers: bool,
 }
 
 impl<'a> Job<'a> {
@@ -41,7 +42,14 @@ impl<'a> Job<'a> {
         let parse = || Pipeline::parse(&written.text, flags.query.folder());
         let pipeline = (written.language == Language::Sql).then(parse).transpose()?;
         let pipeline = pipeline.map(|pipeline| pipeline.with_goals(written.options.goals.clone()));
-        let mut job = Self { flags, written, pipeline, inputs: Vec::new(), connections: Config::default() };
+        let mut job = Self {
+            flags,
+            written,
+            pipeline,
+            inputs: Vec::new(),
+            connections: Config::default(),
+            has_brokers: false,
+        };
         job.inputs = flags.inputs.iter().map(|(name, path)| (job.name(name).into(), path.clone())).collect();
         if let Some(output) = flags.output_path() {
             destination::check(output, job.files()?.into_iter())?;
@@ -66,7 +74,7 @@ impl<'a> Job<'a> {
                     Sinks::Files => sink.scheme().is_empty(),
                     Sinks::None => false,
                 };
-                if !is_wanted && flags.sinks.is_none() {
+                if !is_wanted && flags.sinks.is_none() && !pipeline.is_alert(&sink.subject) {
                     eprintln!(
                         "Left out the sink {}, since this run is on history. --sinks all sends to it.",
                         sink.name
@@ -75,6 +83,9 @@ impl<'a> Job<'a> {
                 is_wanted
             },
         );
+        self.has_brokers = !pipeline.sources().is_empty();
+        let is_silent = |subject: &str| !self.is_live() && pipeline.is_alert(subject);
+        let pipeline = pipeline.clone().retain_connections(|_| true, |sink| !is_silent(&sink.subject));
         self.connections.add_pipeline(&pipeline)?;
         for name in self.connections.sinks.keys() {
             if let Outlet::File { path, .. } = Outlet::of(&self.connections, name)? {
@@ -91,7 +102,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn is_live(&self) -> bool {
-        self.flags.follow || !self.connections.sources.is_empty() && self.flags.bounds().to.is_none()
+        self.flags.follow || self.has_brokers && self.flags.bounds().to.is_none()
     }
 
     /// Whether there are rows for standard output or `--output`, besides those for the sinks.
@@ -99,17 +110,30 @@ impl<'a> Job<'a> {
         let is_asked = self.flags.format.is_some() || self.flags.output.is_some();
         is_asked
             || self.connections.sinks.is_empty()
+            || self.ends_in_alert() && !self.is_live()
             || self.pipeline.as_ref().is_some_and(Pipeline::has_query)
     }
 
     /// A view of the pipeline, or else the query whose rows are printed.
     pub fn definition(&self, view: Option<&str>) -> bifrons::Result<Definition> {
-        let text = match (&self.pipeline, view) {
-            (Some(pipeline), Some(view)) => pipeline.view_text(view)?,
-            (Some(pipeline), None) => pipeline.query_text()?,
-            (None, _) => self.written.text.clone(),
-        };
-        Ok(Definition { text, ..self.written.clone() })
+        let mut definition = self.written.clone();
+        match (&self.pipeline, view) {
+            (Some(pipeline), Some(view)) => definition.text = pipeline.view_text(view)?,
+            (Some(_), None) if self.ends_in_alert() && self.is_live() => {
+                definition.text = format!("SELECT * FROM \"{}\"", alerts::ALL);
+            }
+            (Some(pipeline), None) => {
+                definition.text = pipeline.query_text()?;
+                definition.options.episodes = self.flags.rule.over(pipeline.episodes())?;
+            }
+            (None, _) => definition.options.episodes = self.flags.rule.over(None)?,
+        }
+        Ok(definition)
+    }
+
+    /// Then a backtest prints the alert's episodes, and a live run its messages.
+    pub fn ends_in_alert(&self) -> bool {
+        self.pipeline.as_ref().is_some_and(|pipeline| pipeline.episodes().is_some())
     }
 
     pub fn prepare(&self, store: &Store, view: Option<&str>) -> bifrons::Result<Query> {

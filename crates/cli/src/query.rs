@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use bifrons::alerts::Rule;
 use bifrons::live::Definition;
 use bifrons::pipeline::Pipeline;
 use bifrons::{Error, Goals, Language, QueryOptions};
@@ -24,6 +25,43 @@ pub struct QueryFlags {
     /// How far apart the instants of PromQL are, such as 30s [default: 1m]
     #[arg(long, value_name = "DURATION")]
     step: Option<Milliseconds>,
+}
+
+/// When an alert on the query would have fired.
+#[derive(Args)]
+#[command(next_help_heading = "Backtesting an alert")]
+#[group(id = "rule", multiple = true, conflicts_with = "follow")]
+pub struct RuleFlags {
+    /// Print each stretch in which a key had rows, in place of the rows. The other flags here imply it
+    #[arg(long)]
+    episodes: bool,
+    /// How long a key must have rows before it fires [default: 0s]
+    #[arg(long = "for", value_name = "DURATION")]
+    after: Option<String>,
+    /// How long it must have none before it resolves [default: one step]
+    #[arg(long, value_name = "DURATION")]
+    hold: Option<String>,
+    /// The columns that tell episodes apart [default: those that the query groups by]
+    #[arg(long, value_name = "COLUMN,…")]
+    key: Option<String>,
+    /// The column of which an episode has the peak [default: the last number]
+    #[arg(long, value_name = "COLUMN")]
+    score: Option<String>,
+}
+
+impl RuleFlags {
+    /// The rule that these flags make of the one that a pipeline has `declared`, if either asks for episodes.
+    pub fn over(&self, declared: Option<&Rule>) -> bifrons::Result<Option<Rule>> {
+        let mut rule = declared.cloned().or(self.episodes.then(Rule::default));
+        for (key, value) in
+            [("for", &self.after), ("hold", &self.hold), ("key", &self.key), ("score", &self.score)]
+        {
+            if let Some(value) = value {
+                rule.get_or_insert_default().set(key, value)?;
+            }
+        }
+        Ok(rule)
+    }
 }
 
 /// What the planner may trade.

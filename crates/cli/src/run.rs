@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use bifrons::alerts::Rule;
 use bifrons::live::Definition;
 use bifrons::output::{OutputFormat, Shape, WriteError};
 use bifrons::{Bounds, parse_instant};
@@ -16,7 +17,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::inputs::{Reading, named_input};
 use crate::job::{Job, Sinks};
-use crate::query::{GoalFlags, QueryFlags};
+use crate::query::{GoalFlags, QueryFlags, RuleFlags};
 use crate::remote::{Credentials, Remote};
 use crate::serve::log_to_standard_error;
 use crate::{backtest, destination, follow};
@@ -68,6 +69,8 @@ pub struct Run {
     #[command(flatten)]
     pub reading: Reading,
     #[command(flatten)]
+    pub rule: RuleFlags,
+    #[command(flatten)]
     pub goals: GoalFlags,
 }
 
@@ -115,6 +118,10 @@ impl Run {
         body[language.name()] = json!(text);
         (body["from"], body["to"], body["follow"]) = (json!(self.from), json!(self.to), json!(self.follow));
         body["format"] = json!(format);
+        if let Some(Rule { for_ms, hold_ms, key, score }) = self.rule.over(None)? {
+            [body["for"], body["hold"], body["key"], body["score"]] =
+                [json!(for_ms), json!(hold_ms), json!(key), json!(score)];
+        }
         let usual = [OutputFormat::Turtle, OutputFormat::Table].map(OutputFormat::media_type).join(", ");
         let reply =
             remote.send(remote.request(Method::POST, &[route]).header(ACCEPT, usual).json(&body), &text)?;

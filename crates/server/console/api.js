@@ -34,6 +34,7 @@ import { ask, field, note } from "./widgets.js";
  * @property {Language} language
  * @property {string} status
  * @property {boolean} is_running
+ * @property {boolean} is_for_alert
  * @property {string | null} silence
  * @property {{stream: string}[]} inputs
  * @property {number} last_seq
@@ -146,9 +147,21 @@ export async function streams(signal) {
   return /** @type {{streams: Stream[]}} */ (await call("api/streams", { signal })).streams;
 }
 
-/** All rows of a short result. @param {object} json @param {AbortSignal} signal @returns {Promise<Row[]>} */
-export async function rows(json, signal) {
-  return (await Array.fromAsync(lines("api/query", { json, signal }))).flat();
+/**
+ * The rows of a query. It is cancelled once it has given more than `rowsMax`.
+ * @param {object} json
+ * @param {AbortSignal} signal
+ * @param {(count: number) => void} [progress]
+ */
+export async function rows(json, signal, rowsMax = Infinity, progress) {
+  /** @type {Row[]} */
+  const all = [];
+  for await (const more of lines("api/query", { json, signal })) {
+    more.forEach((row) => all.push(row));
+    if (all.length > rowsMax) break;
+    progress?.(all.length);
+  }
+  return all;
 }
 
 /** @param {string} name @param {AbortSignal} signal @returns {Promise<Contents>} */

@@ -1,10 +1,12 @@
 // Writing a query, trying it on history, and registering it.
 
+import { createAlert } from "./alerts-page.js";
 import * as api from "./api.js";
 import { backtest } from "./backtest.js";
 import { CodeField } from "./code.js";
 import { address, element, fill } from "./dom.js";
 
+import { RuleFields } from "./episodes.js";
 import * as format from "./format.js";
 import { ExamplePicker } from "./picker.js";
 import { promqlDuration } from "./spell.js";
@@ -55,6 +57,7 @@ class Editor {
   #from = element("input", { name: "from", size: 16, placeholder: "the first event", title: TIME_HINT });
   #to = element("input", { name: "to", size: 16, placeholder: "the last event", title: TIME_HINT });
   #name = element("input", { name: "name", required: true, size: 18 });
+  #rule = new RuleFields();
   #checking = new AbortController();
   #running = new AbortController();
   #timer = 0;
@@ -76,7 +79,11 @@ class Editor {
       event.preventDefault();
       this.#register();
     };
-    const actions = [field("Name", this.#name), element("button", {}, "Register")];
+    const actions = [
+      field("Name", this.#name),
+      element("button", {}, "Register"),
+      button("Create alert", () => this.#alert()),
+    ];
     this.registration = element("form", { class: "row inline", onsubmit }, actions);
     this.element = card("", this.#languages, this.code.element, this.#verdict, range);
     this.element.addEventListener("keydown", (event) => {
@@ -137,7 +144,19 @@ class Editor {
     this.#running = new AbortController();
     const [from, to] = [this.#from, this.#to].map(({ value }) => instant(value.trim()));
     const signal = AbortSignal.any([this.#signal, this.#running.signal]);
-    await backtest(this.outcome, { ...this.#request(), from, to }, checked, signal);
+    await backtest(this.outcome, {
+      json: { ...this.#request(), from, to },
+      checked,
+      rule: this.#rule,
+      signal,
+    });
+  }
+
+  async #alert() {
+    if (!this.registration.reportValidity() || !(await this.#check())) return;
+    await createAlert(this.#name.value.trim(), { ...this.#request(), ...this.#rule.words }).catch((error) =>
+      this.#refuse(error),
+    );
   }
 
   /** The query starts far enough back that its page has some history to show. */

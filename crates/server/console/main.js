@@ -1,5 +1,6 @@
 // Shows the page that the address names. A page fills `main`, and works until its signal says that it was left.
 
+import { alertsPage } from "./alerts-page.js";
 import { fill } from "./dom.js";
 import { editorPage } from "./editor-page.js";
 import { queriesPage } from "./queries-page.js";
@@ -15,6 +16,7 @@ const SECTIONS = new Map([
   ["streams", [streamsPage, streamPage]],
   ["editor", [editorPage, editorPage]],
   ["queries", [queriesPage, queryPage]],
+  ["alerts", [alertsPage, alertsPage]],
 ]);
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));

@@ -33,7 +33,8 @@ export async function queriesPage(main, signal) {
   );
   await api.repeat(signal, async () => {
     /** @type {{statuses: Query[]}} */
-    const { statuses } = await api.call("api/queries?statuses", { signal });
+    const all = await api.call("api/queries?statuses", { signal });
+    const statuses = all.statuses.filter((query) => !query.is_for_alert);
     const rows = table(statuses, [
       ["Name", ({ query_id }) => element("a", { href: address("queries", query_id) }, query_id)],
       ["State", stateBadge],

@@ -1,5 +1,6 @@
 // One registered query: its state, its results as they arrive, its text and its plan.
 
+import { createAlert } from "./alerts-page.js";
 import * as api from "./api.js";
 import { coloured } from "./code.js";
 import { address, element, fill, refresh } from "./dom.js";
@@ -35,7 +36,11 @@ export async function queryPage(main, signal, id) {
     saveDraft({ language: query.language, text: query.query_text, stepMs: query.step_ms ?? undefined });
     location.hash = "#/editor";
   });
-  const actions = [copy, toggle, button("Delete", () => remove(query))];
+  const alert = () =>
+    createAlert(`${id}_alert`, { query_id: id }).catch((error) => fill(failure, problem(error)));
+  const actions = query.is_for_alert
+    ? [copy]
+    : [copy, button("Create alert", alert), toggle, button("Delete", () => remove(query))];
   fill(main, heading([id, state], ...actions), failure, summary, chart, card("Latest rows", latest));
   main.append(card(format.LANGUAGES[query.language], text, streamLinks(query)), card("Plan", plan));
   planDiagram(plan, `${path}/plan`, { signal });

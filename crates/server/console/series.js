@@ -11,7 +11,6 @@ import * as format from "./format.js";
  * @property {string[]} values The numbers that can be drawn, the likeliest first.
  * @property {string | undefined} usual
  * @property {[low: string, high: string] | undefined} band
- * @property {string | undefined} score
  */
 
 /** @param {Layout} layout @param {Row[]} rows @returns {Roles} */
@@ -32,7 +31,6 @@ export function roles({ columns, key }, rows) {
     values: numbers.toSorted((one, other) => isGuide(one) - isGuide(other)),
     usual,
     band: low && high ? [low, high] : undefined,
-    score,
   };
 }
 
@@ -81,6 +79,15 @@ export function stretches(rows, time, stepMs) {
     previousMs = ms;
   }
   return found;
+}
+
+/** Whether rows come in short stretches, as those do that a condition lets through. @param {Layout} layout @param {Row[]} rows */
+export function isSporadic(layout, rows) {
+  const found = roles(layout, rows);
+  const all = [...bySeries(rows, found).values()].flatMap((own) =>
+    stretches(own, found.time ?? "", layout.step_ms),
+  );
+  return layout.step_ms !== 1 && 20 * all.length > rows.length;
 }
 
 /** Whether a row's value has left its usual band. @param {Row} row @param {string} value @param {Roles} roles */

@@ -11,6 +11,7 @@ use bifrons_connect::{MqttBroker, Options};
 use itertools::Itertools;
 use serde::Deserialize;
 
+use crate::alerts::AlertRequest;
 use crate::definition::QueryRequest;
 use crate::error::StartError;
 use crate::prometheus::PrometheusSettings;
@@ -32,6 +33,8 @@ pub struct Config {
     pub streams: BTreeMap<String, SettingsRequest>,
     /// `[queries.ID]`: queries that run whenever the server does.
     pub queries: BTreeMap<String, DeclaredQuery>,
+    /// `[alerts.NAME]`: alerts that are put in place at each start.
+    pub alerts: BTreeMap<String, AlertRequest>,
     /// `[mqtt.NAME]`: brokers, with their sources and sinks.
     pub mqtt: BTreeMap<String, MqttBroker>,
     /// `[sources.NAME]`: what feeds streams.

@@ -22,6 +22,7 @@ macro_rules! embed {
 }
 
 const FILES: &[(&str, &str)] = embed![
+    "alerts-page.js",
     "api.js",
     "backtest.js",
     "chart.js",

@@ -1,4 +1,4 @@
-//! Brings the store into line with the streams and queries of the configuration. This deletes nothing.
+//! Brings the store into line with the streams, queries and alerts of the configuration. This deletes nothing.
 
 use bifrons::Language;
 use bifrons::live::{Definition, Live, Start};
@@ -23,6 +23,14 @@ pub async fn start_queries(live: &Live, connectors: &Connectors, config: &Config
     for (id, query) in &config.queries {
         let outcome = start_query(live, connectors, id, query).await;
         outcome.map_err(|error| StartError::Config(format!("the query \"{id}\": {}", error.in_full())))?;
+    }
+    for (name, request) in &config.alerts {
+        let put = async {
+            let status = live.put_alert(name, request.clone().alert()?).await?;
+            Ok::<_, StartError>(connectors.check(&live.query(&status.query)?.inputs)?)
+        };
+        put.await
+            .map_err(|error| StartError::Config(format!("the alert \"{name}\": {}", error.in_full())))?;
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::alerts::RuleRequest;
 use crate::definition::QueryRequest;
 use crate::download::{self, Download};
 use crate::error::{Refusal, Result, blocking};
@@ -29,6 +30,9 @@ pub const ERROR_BOUND: &str = "bifrons-error-bound";
 struct Fields {
     #[serde(flatten)]
     query: QueryRequest,
+    episodes: Flag,
+    #[serde(flatten)]
+    rule: RuleRequest,
     from: Option<Time>,
     to: Option<Time>,
     format: Option<String>,
@@ -66,10 +70,13 @@ impl<S: Send + Sync> FromRequest<S> for Evaluation {
                 return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
             }
         }
-        let Fields { query, from, to, format, follow } = serde_json::from_value(all.into())
-            .map_err(|error| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))?;
+        let Fields { query, episodes, rule, from, to, format, follow } =
+            serde_json::from_value(all.into())
+                .map_err(|error| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))?;
+        let mut definition = query.definition()?;
+        definition.options.episodes = rule.rule().or(episodes.0.then(Default::default));
         Ok(Self {
-            definition: query.definition()?,
+            definition,
             bounds: Bounds { from: from.map(|time| time.0), to: to.map(|time| time.0) },
             format,
             follows: follow.unwrap_or_default().0,

@@ -21,6 +21,7 @@
 //! - A reply that fails midway is broken off, so that no client takes it for complete.
 //! - A slow reader delays only itself.
 
+mod alerts;
 mod columns;
 mod config;
 mod console;
@@ -62,6 +63,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use crate::alerts::AlertRequest;
 pub use crate::config::{Config, DeclaredQuery, Planner, Settings};
 pub use crate::definition::QueryRequest;
 pub use crate::error::StartError;

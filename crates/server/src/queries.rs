@@ -94,6 +94,7 @@ fn describe(query: &QueryStatus) -> Value {
         "execution_count": query.starts,
         "is_running": query.state.is_running(),
         "status": status(query),
+        "is_for_alert": query.definition.labels.contains_key(bifrons::alerts::LABEL),
         "language": field_of(query.definition.language),
         "silence": query.silence.as_ref().map(ToString::to_string),
         "inputs": inputs,

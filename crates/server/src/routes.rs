@@ -11,7 +11,7 @@ use axum::routing::{MethodRouter, get, post, put};
 
 use crate::error::Refusal;
 use crate::guard::{self, Guard};
-use crate::{App, Shared, console, evaluate, graphs, ingest, limits, metrics, queries};
+use crate::{App, Shared, alerts, console, evaluate, graphs, ingest, limits, metrics, queries};
 use crate::{plans, replay, results, sparql, status, streams, upload};
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -26,6 +26,8 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<App>>)> {
         ("/api/queries/{id}/stop", post(queries::stop)),
         ("/api/queries/{id}/results", get(results::read)),
         ("/api/queries/{id}/plan", get(plans::of_query)),
+        ("/api/alerts", get(alerts::list)),
+        ("/api/alerts/{name}", get(alerts::show).put(alerts::put).delete(alerts::remove)),
         ("/api/streams", get(streams::list)),
         ("/api/streams/{name}", get(streams::show).post(ingest::append).delete(streams::remove)),
         ("/api/streams/{name}/load", post(ingest::load)),

@@ -60,15 +60,26 @@ fn from_a_file_to_a_live_result(server: &mut Server, browser: &Browser) {
     browser.click("Plan");
     browser.see(".flow", "At query time");
 
+    browser.write("[name=name]", "jam");
+    browser.click("Create alert");
+    browser.see("td", "Quiet");
+    browser.click("Editor");
     browser.write("[name=name]", &format!("slow{ENTER}"));
     browser.see("h1", "Running");
     server.send_rows("traffic", "text/csv", "time,road,speed\n2025-01-13T09:01:00Z,tunnel,12.5\n").ok();
     server.flush("traffic");
     browser.see("tbody tr:first-child", "2025-01-13 09:10:00\ttunnel\t12.5");
     browser.see(".legendtext", "tunnel");
+    browser.click("Alerts");
+    browser.see("td", "road = tunnel");
 
     browser.narrow(360);
-    for (page, words) in [("queries/slow", "tunnel"), ("streams/traffic", "Schema"), ("editor", "Examples")] {
+    for (page, words) in [
+        ("queries/slow", "tunnel"),
+        ("streams/traffic", "Schema"),
+        ("editor", "Examples"),
+        ("alerts", "tunnel"),
+    ] {
         browser.go(&format!("{}/#/{page}", server.url));
         browser.see("main", words);
         assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth"), true, "{page}");

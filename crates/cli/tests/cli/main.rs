@@ -1,6 +1,7 @@
 //! The `bifrons` binary as its users run it.
 
 mod aarhus;
+mod alerts;
 mod browser;
 mod commands;
 mod console;
@@ -47,6 +48,7 @@ const BIFRONS: &str = env!("CARGO_BIN_EXE_bifrons");
 fn main() -> Result<ExitCode> {
     let mut trials = Vec::new();
     trials.extend(aarhus::trials());
+    trials.extend(alerts::trials());
     trials.extend(commands::trials());
     trials.extend(console::trials());
     trials.extend(demo::trials());
