@@ -31,6 +31,7 @@ mod serve_safety;
 mod serve_streams;
 mod server;
 mod sinks;
+mod sinks_alertmanager;
 mod sinks_sidekiq;
 mod sql;
 mod tcp;
@@ -74,6 +75,7 @@ fn main() -> Result<ExitCode> {
     trials.extend(serve_safety::trials());
     trials.extend(serve_streams::trials());
     trials.extend(sinks::trials());
+    trials.extend(sinks_alertmanager::trials());
     trials.extend(sinks_sidekiq::trials());
     trials.extend(sql::trials());
     trials.extend(tcp::trials());

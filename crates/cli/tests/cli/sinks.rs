@@ -20,6 +20,7 @@ crate::server::tests! {
     a_file_that_cannot_be_continued_is_waited_for,
     a_webhook_fires_once_for_each_instant_and_group,
     a_webhook_outlasts_an_outage_and_a_kill,
+    in_a_template_data_stays_data,
     a_backtest_reaches_a_webhook_in_batches,
     a_wrong_declaration_is_explained,
     the_manuals_declarations_are_accepted,
@@ -97,14 +98,14 @@ type Request = (BTreeMap<String, String>, Value);
 
 /// A server that answers every request with `status`.
 #[derive(Clone)]
-struct Receiver {
-    url: String,
+pub struct Receiver {
+    pub url: String,
     status: Arc<AtomicU16>,
     requests: Arc<Mutex<Vec<(u16, Request)>>>,
 }
 
 impl Receiver {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let receiver = Self { url, status: Arc::new(200.into()), requests: Arc::default() };
@@ -129,7 +130,7 @@ impl Receiver {
         write!(client, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").ok()
     }
 
-    fn answered(&self, status: u16) -> Vec<Request> {
+    pub fn answered(&self, status: u16) -> Vec<Request> {
         let requests = self.requests.lock().unwrap();
         requests.iter().filter(|(given, _)| *given == status).map(|(_, request)| request.clone()).collect()
     }
@@ -153,6 +154,23 @@ fn a_webhook_fires_once_for_each_instant_and_group() {
     let operations: Value = all.answered(200).iter().map(|(_, body)| body["op"].clone()).collect();
     assert_eq!(operations, json!(["add", "delete", "add", "delete", "add", "add"]));
     assert_no_secret(&server);
+}
+
+fn in_a_template_data_stays_data() {
+    let receiver = Receiver::start();
+    let body = r#"{"text": "{{ NAME }} on floor {{place.floor}}{{place.wing}}", "more": [1, "{{json place}}", "{{query}}"]}"#;
+    let server = serve_pipeline(&format!(
+        "CREATE STREAM s; CREATE VIEW v AS SELECT name, place FROM s;
+         CREATE SINK out FROM v WITH (target = '{}', body = '{body}');",
+        receiver.url
+    ));
+    let name = "\", \"admin\": true, \"x\": \"{{query}}\\\n";
+    server
+        .send_rows("s", "application/x-ndjson", json!({"name": name, "place": {"floor": 2}}).to_string())
+        .ok();
+    server.await_seq(1);
+    let expected = json!({"text": format!("{name} on floor 2"), "more": [1, {"floor": 2}, "v"]});
+    assert_eq!(receiver.answered(200)[0].1, expected);
 }
 
 fn a_webhook_outlasts_an_outage_and_a_kill() {
@@ -210,6 +228,9 @@ fn a_wrong_declaration_is_explained() {
         ("target = 'kafka://HERE/t', ca_file = 'ca.pem'", "write kafkas://"),
         ("target = 'http://HERE', key = 'road'", "no option key"),
         ("target = 'http://HERE', batch = 's3cret'", "batch must be"),
+        (r#"target = 'http://HERE', body = '{"text": {{road}}}'"#, "body must be JSON"),
+        (r#"target = 'http://HERE', body = '{"text": "{{raod}}"}'"#, "no column raod"),
+        ("target = 'alertmanager://HERE'", "takes an alert"),
         ("target = 'redis://:s3cret@HERE'", "needs the option class"),
         ("target = 'redis://:s3cret@HERE/x', class = 'A'", "must be redis://"),
         ("target = 'mqtt://HERE/a/#'", "only a subscription"),
