@@ -16,7 +16,8 @@ use url::Url;
 use crate::config::Secret;
 use crate::destination::Destination;
 use crate::error::{Error, Result, invalid};
-use crate::security::Certificates;
+use crate::options::Options;
+use crate::security::{Certificates, take_secret};
 
 const REPLY_WAIT: Duration = Duration::from_secs(30);
 /// How much of a reply is read.
@@ -36,6 +37,16 @@ pub(crate) struct Poster {
 }
 
 impl Poster {
+    /// Takes the options of a connection.
+    pub fn declare(server: &Url, options: &mut Options) -> Result<Self> {
+        Self::new(
+            server,
+            take_secret(options, "token")?,
+            options.prefixed("header."),
+            &Certificates::take(options),
+        )
+    }
+
     /// `token` is a bearer token.
     pub fn new(
         server: &Url,

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use bifrons::pipeline::Connection;
 use bifrons_diagnostic::nearest;
@@ -63,6 +64,16 @@ impl Options {
         self.parsed(key, "true or false")
     }
 
+    pub(crate) fn period(&mut self, key: &str) -> Result<Option<Duration>> {
+        let expected = "from a second to an hour, such as 30s";
+        match self.parsed::<humantime::Duration>(key, expected)? {
+            Some(period) if !(1..=3600).contains(&period.as_secs()) => {
+                Err(invalid!("{key} must be {expected}"))
+            }
+            period => Ok(period.map(Duration::from)),
+        }
+    }
+
     pub(crate) fn path(&mut self, key: &str) -> Option<PathBuf> {
         self.text(key).map(|path| self.resolve(path))
     }
@@ -74,6 +85,13 @@ impl Options {
     /// Takes all options whose key is `wanted`.
     pub(crate) fn matching(&mut self, wanted: impl Fn(&str) -> bool) -> Vec<(String, Secret)> {
         self.values.extract_if(.., |key, _| wanted(key)).collect()
+    }
+
+    /// Takes the options that begin with `prefix`, and gives them without it.
+    pub(crate) fn prefixed(&mut self, prefix: &str) -> Vec<(String, Secret)> {
+        self.known.push(format!("{prefix}NAME"));
+        let found = self.matching(|key| key.starts_with(prefix)).into_iter();
+        found.map(|(key, value)| (key[prefix.len()..].to_owned(), value)).collect()
     }
 
     /// Refuses an option that nobody has taken.

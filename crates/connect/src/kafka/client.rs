@@ -35,7 +35,7 @@ impl<T: Send + Sync + 'static> Client<T> {
         A: Send + 'static,
         F: FnOnce(&T) -> A + Send + 'static,
     {
-        let (client, (answer, answered)) = (Self(self.0.clone()), oneshot::channel());
+        let (client, (answer, answered)) = (self.clone(), oneshot::channel());
         std::thread::spawn(move || drop(answer.send(question(&client))));
         async { answered.await.expect("the library does not panic") }
     }
@@ -51,6 +51,12 @@ impl<T: Send + Sync + 'static> Client<T> {
             std::thread::spawn(move || drop((last, done)));
         }
         is_done
+    }
+}
+
+impl<T: Send + Sync + 'static> Clone for Client<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
     }
 }
 

@@ -139,12 +139,18 @@ impl Producer {
 
 #[async_trait]
 impl Destination for Producer {
+    /// It is cancel-safe.
     async fn flush(&mut self) -> Result<()> {
-        let new = || Client::new(&self.cluster.configure(&PROPERTIES), Reports::default());
-        let client = self.client.take().map_or_else(new, Ok)?;
+        let client = match &self.client {
+            Some(client) => client.clone(),
+            None => self
+                .client
+                .insert(Client::new(&self.cluster.configure(&PROPERTIES), Reports::default())?)
+                .clone(),
+        };
         let outcome = self.deliver(&client).await;
         self.is_connected = outcome.is_ok();
-        self.client = Some(client).filter(|_| !matches!(outcome, Err(Error::Invalid(_))));
+        self.client.take_if(|_| matches!(outcome, Err(Error::Invalid(_))));
         outcome
     }
 

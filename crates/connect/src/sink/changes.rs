@@ -179,7 +179,7 @@ pub(crate) fn column(schema: &Schema, name: &str) -> Result<usize> {
     let place = names()
         .position(|own| own == name)
         .or_else(|| names().position(|own| own.eq_ignore_ascii_case(name)));
-    place.ok_or_else(|| invalid!("there is no column {name} for the key, only {}", names().join(", ")))
+    place.ok_or_else(|| invalid!("there is no column {name}, only {}", names().join(", ")))
 }
 
 fn select<'a>(rows: &RecordBatch, names: impl Iterator<Item = &'a String>) -> Result<RecordBatch> {
@@ -241,6 +241,11 @@ impl Changes<'_> {
     pub fn id(&self, row: usize) -> Option<[u8; 32]> {
         let id = self.ids.get(row)?;
         Some(std::array::from_fn(|digit| b"0123456789abcdef"[(id >> (124 - 4 * digit)) as usize & 15]))
+    }
+
+    /// The envelopes, for an outlet that picks values out of them.
+    pub fn parsed_envelopes(&self) -> Result<Vec<serde_json::Value>> {
+        self.envelopes()?.map(|text| serde_json::from_slice(&text).map_err(internal)).collect()
     }
 
     /// Each row within a JSON object that says all about it.

@@ -4,7 +4,7 @@
 //! keeps the later results from retention. The cursor follows what has been acknowledged, and no message waits for it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bifrons::live::{QueryResult, Subscription};
 use parking_lot::Mutex;
@@ -19,6 +19,9 @@ use crate::status::SinkStatus;
 
 /// The least time between two saves of a cursor, each of which takes a sync that events would have to wait for.
 const SAVE_PAUSE: Duration = Duration::from_millis(100);
+
+/// How long an outlet that is pipelined may take further results before it must have all acknowledged.
+const BATCH_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// Starts a sink, whose query need not be registered yet, and gives its status.
 pub(crate) fn start(context: &Context, sink: Sink) -> Arc<Mutex<SinkStatus>> {
@@ -95,12 +98,18 @@ impl Driver {
     }
 
     async fn send(&mut self, mut results: Subscription, delivered: watch::Sender<u64>) -> Result<()> {
-        let mut differ = None;
+        let (mut differ, mut reminder) = (None, Instant::now());
         while self.flush().await {
+            let period = self.sink.outlet.reminder_period();
             let first = tokio::select! {
                 biased;
                 () = self.context.closing.cancelled() => break,
                 result = results.next() => result,
+                () = tokio::time::sleep_until(reminder.into()), if period.is_some() => {
+                    reminder = Instant::now() + period.unwrap_or_default();
+                    self.sink.outlet.remind(&self.context.live, &self.sink.status.query);
+                    continue;
+                }
                 error = self.sink.outlet.idle() => {
                     self.fail(&error).await;
                     continue;
@@ -112,6 +121,7 @@ impl Driver {
                 Some(differ) => differ,
                 none => {
                     let query = self.context.live.query(&self.sink.status.query)?;
+                    self.sink.outlet.check(&query).inspect_err(|_| self.is_stuck = true)?;
                     none.insert(Differ::of_query(&query, self.sink.revisions.clone()))
                 }
             };
@@ -129,7 +139,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Gives the outlet `first` and the results that are stored after it, and notes how far it has come.
+    /// Gives the outlet `first` and the results that follow it closely, and notes how far it has come.
     async fn gather(
         &mut self,
         differ: &Differ,
@@ -137,22 +147,29 @@ impl Driver {
         results: &mut Subscription,
         (rows, seq): (&mut usize, &mut u64),
     ) -> Result<()> {
-        let mut next = Some(first);
+        let (outlet, began, mut next) = (&mut self.sink.outlet, Instant::now(), Some(first));
         while let Some(result) = next {
             // A baseline's rows are not those of the query.
             if !result.is_baseline {
                 let earlier = differ.earlier(&result, results).await?;
                 for changes in differ.changes(Heading::of(&result), &result.rows, &earlier)? {
-                    self.sink.outlet.take(&changes)?;
+                    outlet.take(&changes)?;
                     *rows += changes.len();
                 }
             }
             *seq = result.seq;
-            next = if *rows < self.sink.outlet.batch_rows() {
-                results.next_stored().await.transpose()?
-            } else {
-                None
-            };
+            if *rows >= outlet.batch_rows() || began.elapsed() > BATCH_TIME_MAX {
+                break;
+            }
+            next = results.next_stored().await.transpose()?;
+            if next.is_none() && outlet.is_pipelined() {
+                tokio::select! {
+                    biased;
+                    // The caller's flush meets an error again, and reports it.
+                    _ = outlet.flush() => {}
+                    result = results.next() => next = result.transpose()?,
+                }
+            }
         }
         Ok(())
     }

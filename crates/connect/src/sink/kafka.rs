@@ -5,8 +5,10 @@
 //! a compacted topic keeps exactly the latest result.
 
 use async_trait::async_trait;
+use bifrons::live::QueryStatus;
+use bifrons::output::WINDOW_END;
 
-use super::{Changes, Outlet, Revisions, Sink};
+use super::{Changes, Outlet, Revisions, Sink, column};
 use crate::destination::Destination;
 use crate::error::{Error, Result, invalid};
 use crate::kafka::{Cluster, Producer};
@@ -35,6 +37,11 @@ pub(super) fn declare(url: &str, options: &mut Options) -> Result<Sink> {
 }
 
 impl Outlet for Records {
+    fn check(&self, query: &QueryStatus) -> Result<()> {
+        let mut own = self.key.iter().filter(|name| *name != WINDOW_END);
+        own.try_for_each(|name| column(&query.schema, name).map(drop))
+    }
+
     fn take(&mut self, changes: &Changes) -> Result<()> {
         let (mut rows, mut keys, write_name) =
             (changes.json(None)?, changes.json(Some(&self.key))?, changes.keys());
@@ -67,6 +74,10 @@ impl Outlet for Records {
             );
         }
         Ok(())
+    }
+
+    fn is_pipelined(&self) -> bool {
+        true
     }
 }
 

@@ -1,18 +1,21 @@
 //! Sinks. The [driver] follows a query's results, [`changes`] turns each into deleted and added rows, and an
 //! [`Outlet`] makes messages of those. This module chooses the outlet for a declaration.
 
+mod alertmanager;
 mod changes;
 pub(crate) mod driver;
 mod file;
 mod kafka;
 mod mqtt;
 mod sidekiq;
+mod template;
 mod webhook;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use bifrons::live::Live;
-use bifrons::output::{OutputFormat, WINDOW_END};
+use bifrons::live::{Live, QueryStatus};
+use bifrons::output::OutputFormat;
 
 pub(crate) use self::changes::{Changes, Differ, Heading, column};
 use self::file::Appender;
@@ -24,6 +27,11 @@ use crate::status::SinkStatus;
 
 /// A destination that makes messages of rows.
 pub(crate) trait Outlet: Destination {
+    /// Refuses a query whose columns do not suit it.
+    fn check(&self, _query: &QueryStatus) -> Result<()> {
+        Ok(())
+    }
+
     /// Queues the messages for the next flush.
     fn take(&mut self, changes: &Changes) -> Result<()>;
 
@@ -31,6 +39,19 @@ pub(crate) trait Outlet: Destination {
     fn batch_rows(&self) -> usize {
         16_384
     }
+
+    /// Whether a flush may be dropped to take more rows, and then goes on with what it had sent.
+    fn is_pipelined(&self) -> bool {
+        false
+    }
+
+    /// How often its target needs to be reminded, if it forgets what it was sent.
+    fn reminder_period(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Queues what its target should still know of `query`. All stored results have been delivered.
+    fn remind(&mut self, _live: &Live, _query: &str) {}
 }
 
 /// What a sink makes of a result that revises an earlier one.
@@ -68,6 +89,7 @@ impl Sink {
         let mut sink = match scheme(&target).as_deref() {
             Some("kafka" | "kafkas") => kafka::declare(&target, &mut options)?,
             Some("mqtt" | "mqtts") => mqtt::declare(&target, &mut options, brokers)?,
+            Some("alertmanager" | "alertmanagers") => alertmanager::declare(&target, &mut options)?,
             Some("http" | "https") => webhook::declare(&target, &mut options)?,
             Some("redis" | "rediss") if wants_revisions == Some(true) => {
                 return Err(invalid!("a job cannot be taken back, so it gets no revisions"));
@@ -76,7 +98,8 @@ impl Sink {
             None | Some("file") => Appender::declare(&target, &mut options)?,
             Some(_) => {
                 return Err(invalid!(
-                    "a target is a path, or begins with kafka://, mqtt://, http:// or redis://, with an s for TLS"
+                    "a target is a path, or begins with kafka://, mqtt://, http://, redis:// or alertmanager://, \
+                     with an s for TLS"
                 ));
             }
         };
@@ -90,19 +113,13 @@ impl Sink {
         Ok(sink)
     }
 
-    /// Refuses what only a backtest can write, and a key that the query is known to lack.
+    /// Refuses what only a backtest can write, and a query that is known not to suit.
     pub fn check_live(&self, live: &Live) -> Result<()> {
         if let Some((_, format)) = self.file.as_ref().filter(|(_, format)| !file::FORMATS.contains(format)) {
             return Err(invalid!("live results are appended to a file as jsonl or csv, and not as {format}"));
         }
-        let schema = live.query(&self.status.query).map(|query| query.schema);
-        if let (Revisions::Upsert(key), Ok(schema)) = (&self.revisions, schema)
-            && !schema.fields().is_empty()
-        {
-            key.iter()
-                .filter(|name| *name != WINDOW_END)
-                .try_for_each(|name| column(&schema, name).map(drop))?;
-        }
-        Ok(())
+        // A query has no columns until it has compiled.
+        let query = live.query(&self.status.query).ok().filter(|query| !query.schema.fields().is_empty());
+        query.map_or(Ok(()), |query| self.outlet.check(&query))
     }
 }
