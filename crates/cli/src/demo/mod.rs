@@ -5,6 +5,7 @@ mod traffic;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use bifrons::alerts::{Alert, Condition, Rule};
 use bifrons::input::{self, Input, InputFormat};
 use bifrons::live::{Append, Definition, Live, Start};
 use bifrons::{Language, LoadOptions, Source};
@@ -108,6 +109,8 @@ async fn begin(live: &Live) -> bifrons::Result<Traffic> {
         live.register(id, definition).await?;
         live.start_query(id, Start::At(start_ms - 10 * MINUTE_MS)).await?;
     }
+    live.put_alert("jam", Alert { condition: Condition::Query("jams".into()), rule: Rule::default() })
+        .await?;
     Ok(traffic)
 }
 
