@@ -53,7 +53,7 @@ function rhythm(stream) {
   const span = spanMs(stream);
   const periodMs = [7 * DAY_MS, DAY_MS, HOUR_MS].find((period) => span >= 4 * period) ?? MINUTE_MS;
   const stepMs = Math.min(roundDuration(span / Math.min(INSTANTS, stream.events || 1)), periodMs);
-  const periods = Math.max(2, Math.min(8, Math.floor(span / periodMs / 2)));
+  const periods = Math.max(4, Math.min(8, Math.floor(span / periodMs) - 1));
   const when = periodMs > DAY_MS ? "weeks" : `${duration(periodMs).replace("1 ", "")}s`;
   return { stepMs, periodMs, periods, when };
 }

@@ -45,7 +45,7 @@ export async function streamPage(main, signal, name) {
     refresh(kind, kindBadge(stream));
     refresh(summary, summaryOf(stream, rates));
     const allRejects = streams.find((each) => each.name === REJECTS)?.events ?? 0;
-    if (shown === `${stream.events} ${allRejects}`) return;
+    if (shown === `${stream.events} ${allRejects}`) return history.catchUp();
     const contents = await api.contents(name, signal);
     history.update(stream, contents);
     const sql = `SELECT time, source, reason, text FROM ${sqlName(REJECTS)} WHERE stream = ${sqlText(name)}`;
@@ -116,6 +116,7 @@ class History {
   #rangeMs;
   #drawing = new AbortController();
   #restsUntilMs = 0;
+  #isStale = false;
   #chart;
   #signal;
 
@@ -144,13 +145,18 @@ class History {
       (name) => /** @type {[string, string]} */ ([`avg(${sqlName(name)})`, `Mean ${name}`]),
     );
     offer(this.#measure, [...means, ["count(*)", "Events"]]);
-    if (!this.element.hidden && performance.now() >= this.#restsUntilMs) this.#draw();
+    this.#isStale = !this.element.hidden;
+    this.catchUp();
+  }
+
+  catchUp() {
+    if (this.#isStale && performance.now() >= this.#restsUntilMs) this.#draw();
   }
 
   async #draw() {
     if (!this.#stream) return;
     this.#drawing.abort();
-    [this.#drawing, this.#restsUntilMs] = [new AbortController(), Infinity];
+    [this.#drawing, this.#restsUntilMs, this.#isStale] = [new AbortController(), Infinity, false];
     const [signal, startMs] = [AbortSignal.any([this.#signal, this.#drawing.signal]), performance.now()];
     const [[from, to], { name, time_column }] = [this.#rangeMs ?? [], this.#stream];
     const stepMs = format.roundDuration((from && to ? to - from : spanMs(this.#stream)) / CHART_POINTS_MAX);
@@ -167,7 +173,7 @@ class History {
           hoverinfo: "x+y",
         };
         const shape = isCount
-          ? { type: "bar", width: stepMs }
+          ? { type: "bar", width: stepMs, offset: -stepMs }
           : { mode: x.length < 60 ? "lines+markers" : "lines" };
         return [[/** @type {import("./chart.js").Trace} */ ({ x, y, ...paint, ...shape })]];
       });

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Refusal, Result, blocking};
 use crate::extract::{Name, Parameters};
 use crate::limits::{HELD_TEXT_BYTES_MAX, IDEMPOTENCY_KEY_BYTES_MAX};
-use crate::table_words::TableWords;
+use crate::table_words::{Around, TableWords};
 use crate::upload::{self, Held, SMALL_BYTES, Upload};
 use crate::values::Flag;
 use crate::{App, Shared};
@@ -40,7 +40,11 @@ pub struct Reading {
     /// Names the sender, which then has a watermark of its own.
     source: String,
     #[serde(flatten)]
-    table: TableWords,
+    table: TableWords<Self>,
+}
+
+impl Around for Reading {
+    const FIELDS: &str = "format, file_name, skip_bad, base_iri, source";
 }
 
 impl Reading {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::error::{Refusal, Result, blocking};
 use crate::extract::{JsonBody, Name};
 use crate::frames::{self, Style};
-use crate::table_words::TableWords;
+use crate::table_words::{Around, TableWords};
 use crate::values::Milliseconds;
 use crate::{Shared, columns};
 
@@ -40,7 +40,11 @@ pub struct SettingsRequest {
     /// How to read a table, as a reply has it.
     pub table: TableOptions,
     #[serde(flatten)]
-    words: TableWords,
+    words: TableWords<Self>,
+}
+
+impl Around for SettingsRequest {
+    const FIELDS: &str = "delay, idle, retention, event_key, format";
 }
 
 impl SettingsRequest {

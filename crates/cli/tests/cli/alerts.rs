@@ -43,7 +43,7 @@ fn an_alert_fires_once_across_a_restart() {
     put(json!({"sql": HOT, "for": "1m", "key": "room"})).ok();
     server.send_rows("rooms", "text/csv", readings(0, &[20, 35, 36, 37])).ok();
     let episode = eventually("the alert to fire", || {
-        Some(server.get("/api/alerts").ok()["alerts"][0]["episodes"][0].take())
+        Some(server.get("/api/alerts").ok()["alerts"][0]["episodes"][0].clone())
             .filter(|it| it["state"] == "firing")
     });
     assert_eq!(episode["labels"], json!({"room": "hall"}));

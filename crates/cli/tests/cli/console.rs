@@ -1,6 +1,8 @@
 //! The console in a real browser. A test also fails if a script throws or breaches the content security policy.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpListener;
 
 use libtest_mimic::Trial;
 use serde_json::json;
@@ -14,11 +16,12 @@ const PER_MINUTE: &str = "SELECT window_end, room, avg(celsius) AS mean \
 
 pub fn trials() -> Vec<Trial> {
     type Test = fn(&mut Server, &Browser);
-    let tests: [(&str, &[&str], Test); 6] = [
+    let tests: [(&str, &[&str], Test); 7] = [
         ("from_a_file_to_a_live_result", &[], from_a_file_to_a_live_result),
         ("every_example_runs", &[], every_example_runs),
         ("mistakes_show_in_place", &[], mistakes_show_in_place),
         ("a_page_outlasts_a_restart", &[], a_page_outlasts_a_restart),
+        ("rejects_show_with_their_reason", &[], rejects_show_with_their_reason),
         ("markup_in_data_stays_text", &[], markup_in_data_stays_text),
         ("it_asks_for_the_token", &["--token", "sesame"], it_asks_for_the_token),
     ];
@@ -118,9 +121,13 @@ fn every_example_runs(server: &mut Server, browser: &Browser) {
     }
 }
 
-fn mistakes_show_in_place(server: &mut Server, browser: &Browser) {
-    fs::write(server.path("bad.csv"), "time,v\n2025-01-01T00:00:00Z,1\nsoon,2\n").unwrap();
-    browser.choose_file(&server.path("bad.csv"));
+fn mistakes_show_in_place(_: &mut Server, browser: &Browser) {
+    browser.see("main", "Drop a file");
+    let file = json!("time,v\n2025-01-01T00:00:00Z,1\nsoon,2\n");
+    let drop = "dispatchEvent(new DragEvent('drop', {dataTransfer: it}))";
+    browser.evaluate(&format!(
+        "(it => (it.items.add(new File([{file}], 'bad.csv')), {drop}))(new DataTransfer())"
+    ));
     browser.click("Load");
     browser.see("dialog .problem", "bad.csv, line 3");
     browser.click("Leave out bad lines");
@@ -157,6 +164,17 @@ fn a_page_outlasts_a_restart(server: &mut Server, browser: &Browser) {
     browser.see("tbody", "30.5\n2025-01-13 08:01:00\thall\t20.75");
     assert!(!browser.text("main").contains("20.25"), "the revision replaces the first result");
     crate::server::eventually("the notice to go", || browser.text("#offline").is_empty().then_some(()));
+}
+
+fn rejects_show_with_their_reason(server: &mut Server, browser: &Browser) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = format!("[sources.lines]\nsource = 'tcp://{}'", listener.local_addr().unwrap());
+    fs::write(server.path("bifrons.toml"), config).unwrap();
+    server.restart_in_place();
+    writeln!(listener.accept().unwrap().0, "{{\"n\": 1}}\n{{\"n\": oops}}").unwrap();
+    browser.click("lines");
+    browser.see("td", "{\"n\": oops}");
+    browser.see("th", "reason");
 }
 
 fn markup_in_data_stays_text(server: &mut Server, browser: &Browser) {

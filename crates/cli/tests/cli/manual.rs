@@ -24,6 +24,9 @@ pub fn trials() -> Result<Vec<Trial>> {
     let mut trials = Vec::new();
     for page in pages.chain([Result::<_>::Ok(project().join("README.md"))]) {
         let page = page?;
+        if page.extension().is_none_or(|extension| extension != "md") {
+            continue;
+        }
         let text = fs::read_to_string(&page)?;
         if ["console", "sparql", "sql", "promql"]
             .iter()
