@@ -77,6 +77,8 @@ pub(super) struct Demand {
     pub options: Options,
     /// A live query's flag, which asks it to plan again. It lasts as long as the query runs.
     pub live: Option<Weak<AtomicBool>>,
+    /// How often it has been asked to.
+    pub surprises: u32,
     pub chosen: Option<Chosen>,
     /// How long recent runs took, and how many steps they computed.
     pub measured_ms: Option<f64>,
@@ -106,6 +108,7 @@ impl Demand {
             recompile,
             options,
             live: None,
+            surprises: 0,
             chosen: None,
             measured_ms: None,
             new_steps: 1.0,

@@ -64,8 +64,8 @@ fn a_repeat_is_learnt_by_its_shape_and_forgotten() -> Result<()> {
         &mean(4),
         "SELECT avg(speed) FROM traffic",
         "SELECT road, avg(speed) AS other FROM traffic AS t WHERE lane IN (1, 2) GROUP BY road",
-        "SELECT date_bin(INTERVAL '2' HOUR, time), lane, avg(speed) FROM traffic
-         WHERE time > '2023-11-15T00:12:34Z' AND time < '2023-11-15T05:43:21Z' GROUP BY ALL",
+        "SELECT lane, avg(speed) FROM traffic
+         WHERE time > '2023-11-15T00:12:34Z' AND time < '2023-11-15T05:43:21Z' GROUP BY date_bin(INTERVAL '2' HOUR, time), lane",
     ];
     for text in others {
         ensure!(ask(&store, text, minutes(100.4, 420.0))? == "exact+kept", "{text} reads no summary");
