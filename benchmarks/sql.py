@@ -127,7 +127,7 @@ class Sql(Benchmark):
             "CREATE VIEW traffic AS SELECT known AS `time`, road, speed FROM readings WHERE road IS NOT NULL",
         ]
 
-    def slowdown(self) -> Iterator[Row]:
+    def main_job_in_sql(self) -> Iterator[Row]:
         text = (ROOT / "examples/slowdown.sql").read_text()
         in_flink = re.sub(r"HOP\(traffic, time,(.*)\)", r"TABLE(HOP(TABLE traffic, DESCRIPTOR(`time`),\1))", text)
         in_flink = in_flink.replace("GROUP BY", "GROUP BY window_start,")
@@ -252,7 +252,7 @@ def main() -> None:
         flags.error(f"there is no case {', '.join(unknown)}")
     bench = Sql(options.bifrons, options.work, options.runs, options.events)
     rows = dict(
-        zip(cases, (bench.slowdown(), bench.sliding(), bench.osp(), bench.nexmark(options.queries)), strict=True)
+        zip(cases, (bench.main_job_in_sql(), bench.sliding(), bench.osp(), bench.nexmark(options.queries)), strict=True)
     )
     chosen = options.cases or cases
     if "BIFRONS_SUITES" not in os.environ:
