@@ -120,7 +120,7 @@ impl Receiver {
         let mut reader = BufReader::new(client);
         let head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
         let header = |line: String| match line.split_once(": ") {
-            Some((name, value)) => (name.to_owned(), value.to_owned()),
+            Some((name, value)) => (name.to_lowercase(), value.to_owned()),
             None => (String::new(), line),
         };
         let headers: BTreeMap<_, _> = head.map(header).collect();

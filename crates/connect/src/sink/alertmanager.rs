@@ -4,6 +4,7 @@
 //! which outlasts an outage of Bifrons, and is sent again at intervals. One that is resolved is given an end in the
 //! past, whatever its event time: an end that Alertmanager's clock has not reached would lose to the earlier, later one.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -32,6 +33,8 @@ struct Alertmanager {
     labels: Map<String, Value>,
     annotations: Template,
     resend: Duration,
+    /// The episodes that have ended since the latest reminder. The status of an alert can lag behind its messages.
+    ended: HashSet<String>,
     /// The alerts that are in no request yet.
     gathered: Vec<Value>,
 }
@@ -52,7 +55,15 @@ pub(super) fn declare(target: &str, options: &mut Options) -> Result<Sink> {
     let resend = options.period("resend")?.unwrap_or(RESEND);
     let (poster, annotations) = (Poster::declare(&url, options)?, Template::new(annotations.into())?);
     let place = (url.origin().ascii_serialization(), String::new());
-    let outlet = Alertmanager { poster, url, labels, annotations, resend, gathered: Vec::new() };
+    let outlet = Alertmanager {
+        poster,
+        url,
+        labels,
+        annotations,
+        resend,
+        ended: HashSet::new(),
+        gathered: Vec::new(),
+    };
     Ok(Sink::new(outlet, Revisions::Ignore, place))
 }
 
@@ -60,6 +71,10 @@ pub(super) fn declare(target: &str, options: &mut Options) -> Result<Sink> {
 fn valid_name(name: &str) -> String {
     let valid = name.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
     if valid.starts_with(|first: char| !first.is_ascii_digit()) { valid } else { format!("_{valid}") }
+}
+
+fn episode_of(message: &Value) -> String {
+    json!([message["alert"], message["labels"], message["start"]]).to_string()
 }
 
 impl Alertmanager {
@@ -104,7 +119,10 @@ impl Outlet for Alertmanager {
     }
 
     fn take(&mut self, changes: &Changes) -> Result<()> {
-        changes.parsed_envelopes()?.iter().for_each(|envelope| self.gather(envelope));
+        for envelope in changes.parsed_envelopes()? {
+            self.gather(&envelope);
+            self.ended.extend((envelope["row"]["state"] != "firing").then(|| episode_of(&envelope["row"])));
+        }
         Ok(())
     }
 
@@ -113,6 +131,7 @@ impl Outlet for Alertmanager {
     }
 
     fn remind(&mut self, live: &Live, query: &str) {
+        let ended = std::mem::take(&mut self.ended);
         for alert in live.alerts().into_iter().filter(|alert| query == ALL || query == alert.name) {
             for episode in alert.episodes.into_iter().filter(|episode| episode.is_firing) {
                 let labels: Value = episode.labels.into_iter().collect();
@@ -120,7 +139,9 @@ impl Outlet for Alertmanager {
                     "time": time::format(episode.last_ms), "alert": alert.name, "state": "firing", "labels": labels,
                     "start": time::format(episode.start_ms), "value": episode.value, "peak": episode.peak,
                 });
-                self.gather(&json!({"query": query, "row": row}));
+                if !ended.contains(&episode_of(&row)) {
+                    self.gather(&json!({"query": query, "row": row}));
+                }
             }
         }
     }
