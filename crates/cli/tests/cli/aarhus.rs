@@ -46,13 +46,14 @@ fn in_sql(make: PathBuf) -> Result<()> {
     const LINES_EACH: usize = 20_000;
     let (folder, query) = (tempfile::tempdir()?, project().join("examples/slowdown.sql"));
     stdout(Command::new("python3").arg(make).arg(folder.path()))?;
-    for (file, media_type, header_lines) in
-        [("traffic.csv", "text/csv", 1), ("traffic.jsonl", "application/x-ndjson", 0)]
-    {
+    for (file, media_type, header_lines, road) in [
+        ("traffic.csv", "text/csv", 1, json!(186_979)),
+        ("traffic.jsonl", "application/x-ndjson", 0, json!("186979")),
+    ] {
         let input = format!("traffic={file}");
         let lines =
             stdout(command(folder.path()).args(["run", "--input", &input, "-f", "jsonl"]).arg(&query))?;
-        check(&lines.lines().map(serde_json::from_str).collect::<Result<Vec<_>, _>>()?, 186_979);
+        check(&lines.lines().map(serde_json::from_str).collect::<Result<Vec<_>, _>>()?, road.clone());
 
         let (server, text) = (Server::start(&[]), fs::read_to_string(folder.path().join(file))?);
         server.run_sql("q", &fs::read_to_string(&query)?);
@@ -65,10 +66,7 @@ fn in_sql(make: PathBuf) -> Result<()> {
         let results = server.results("q").into_iter();
         let latest: BTreeMap<_, _> =
             results.map(|mut it| (it["window_end"].to_string(), it["rows"].take())).collect();
-        check(
-            &latest.values().flat_map(|rows| rows.as_array().unwrap().clone()).collect::<Vec<_>>(),
-            186_979,
-        );
+        check(&latest.values().flat_map(|rows| rows.as_array().unwrap().clone()).collect::<Vec<_>>(), road);
     }
     Ok(())
 }

@@ -33,6 +33,19 @@ pub fn is_installed() -> Result<()> {
     version.map(drop).context("install Chromium and chromedriver")
 }
 
+/// It asks for a port that is free for IPv6, and ends if that one is taken for IPv4.
+fn start_driver(log: &Path) -> Option<(Process, String)> {
+    let driver = Command::new("chromedriver").arg("--port=0").stdout(File::create(log).unwrap()).spawn();
+    let mut driver = Process(driver.unwrap());
+    let port = eventually("chromedriver to listen", || {
+        let log = fs::read_to_string(log).unwrap();
+        let port = log.split_once("successfully on port ").and_then(|(_, rest)| rest.split_once('.'));
+        let port = port.map(|(port, _)| port.to_owned());
+        (port.is_some() || driver.0.try_wait().unwrap().is_some()).then_some(port)
+    });
+    Some((driver, port?))
+}
+
 pub struct Browser {
     client: Client,
     session: String,
@@ -43,13 +56,7 @@ pub struct Browser {
 impl Browser {
     pub fn open(url: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        let log = folder.path().join("driver.log");
-        let driver = Command::new("chromedriver").arg("--port=0").stdout(File::create(&log).unwrap()).spawn();
-        let driver = Process(driver.unwrap());
-        let port = eventually("chromedriver to listen", || {
-            let log = fs::read_to_string(&log).unwrap();
-            Some(log.split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
-        });
+        let (driver, port) = eventually("chromedriver to start", || start_driver(&folder.path().join("log")));
         let mut flags = FLAGS.to_vec();
         // Chromium's sandbox refuses to run as root.
         flags.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));

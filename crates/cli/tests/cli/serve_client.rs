@@ -58,13 +58,14 @@ fn a_server_gives_what_a_store_gives() {
             true,
         ),
         (&["load", "--graph", "urn:h=empty.ttl"], true),
+        // This comes before the runs, since a server also tells how long those took.
+        (&["explain", "-e", MEAN], true),
         (&["run", "-e", graphs], true),
         (&["run", "-e", MEAN], true),
         (&["run", "-e", MEAN, "--from", "2000", "--format", "sparql-json"], true),
         (&["run", "-e", "CONSTRUCT { <urn:a> <urn:b> 1 } {}"], true),
         (&["run", "-e", "SELECT * FROM <urn:none> {}"], false),
         (&["run", "-e", "SELECT * { ?s ?p }"], false),
-        (&["explain", "-e", MEAN], true),
     ] {
         let [local, remote] = [["--data", "local"], ["--url", &server.url]]
             .map(|place| run(&server.path(""), &[arguments, &place].concat()));
