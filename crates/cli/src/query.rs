@@ -142,6 +142,9 @@ fn recognise(text: &str, options: &QueryOptions) -> bifrons::Result<Language> {
             Err(error) => return Err(error),
         }
     }
+    // Janus-QL has variables or braces, and PromQL brackets or operators. Bare words can only be meant as SQL.
+    let is_words = text.chars().all(|it| it.is_alphanumeric() || it.is_whitespace() || "_;,.".contains(it));
+    mistakes.retain(|(name, _)| !is_words || *name == "SQL");
     mistakes.sort_by_key(|(_, mistake)| std::cmp::Reverse(mistake.span().start));
     let (name, mistake) = mistakes.swap_remove(0);
     eprintln!("Read the query as {name}. --lang names another language.");

@@ -10,6 +10,7 @@ import { ask, badge, button, card, heading, note, table } from "./widgets.js";
 /** @typedef {{name: string, query_id: string, for_ms: number, error: string | null, episodes: Episode[]}} Alert */
 /** @typedef {Episode & {time: string, alert: string, withdrawn: boolean}} Message */
 
+const SINK = '[sinks.pager]\nquery = "bifrons:alerts"\ntarget = "alertmanager://localhost:9093"';
 const EPISODES_MAX = 200;
 const MESSAGES = 'SELECT * FROM "bifrons:alerts" ORDER BY time DESC LIMIT 50';
 
@@ -52,11 +53,16 @@ export async function alertsPage(main, signal) {
     if (alerts.length === 0) return refresh(sent);
     const messages = /** @type {Message[]} */ (await api.rows({ sql: MESSAGES }, signal));
     const where = note(
-      "History notifies nobody. A sink of bifrons:alerts sends these to Alertmanager, a webhook or a broker.",
+      "History notifies nobody. To send these to Alertmanager, a webhook or a broker, add a sink to bifrons.toml:",
     );
     refresh(
       sent,
-      card("Latest messages", messages.length > 0 && episodesTable(messages, "Time", "time"), where),
+      card(
+        "Latest messages",
+        messages.length > 0 && episodesTable(messages, "Time", "time"),
+        where,
+        element("pre", { class: "source" }, SINK),
+      ),
     );
   });
 }

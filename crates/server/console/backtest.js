@@ -18,7 +18,11 @@ const ROWS_MAX = 100_000;
 
 /** @typedef {{json: object, checked: Checked, rule: RuleFields, signal: AbortSignal}} Run `json` is the request. */
 
-/** @param {HTMLElement} place Where to show it. @param {Run} run */
+/**
+ * Shows a run in `place`, and tells whether the query had rows at nearly every instant.
+ * @param {HTMLElement} place
+ * @param {Run} run
+ */
 export async function backtest(place, run) {
   const [cancelling, startMs] = [new AbortController(), performance.now()];
   const status = element("span", { role: "status", class: "muted" }, "Running…");
@@ -43,10 +47,10 @@ export async function backtest(place, run) {
         if (!view.panel.hidden) view.load?.();
       }
     };
-    const [first = "", choices] = [
-      views[0]?.name,
-      views.map(({ name }) => /** @type {[string, string]} */ ([name, name])),
-    ];
+    const isSteady = rows.length > 0 && !isSporadic(run.checked, rows);
+    const first =
+      (views.find(({ name }) => name === "Fired" && !isSteady && rows.length > 0) ?? views[0])?.name ?? "";
+    const choices = views.map(({ name }) => /** @type {[string, string]} */ ([name, name]));
     const toolbar = element("div", { class: "row between" }, tabs("Result", choices, first, show), status);
     const warning =
       isCut && problem("The result goes on. Choose a shorter range, or get it all with bifrons run --url.");
@@ -60,12 +64,14 @@ export async function backtest(place, run) {
       ),
     );
     show(first);
+    return isSteady && run.checked.step_ms !== 1;
   } catch (error) {
     if (!run.signal.aborted) fill(place, problem(error));
+    return false;
   }
 }
 
-/** The views that these rows allow, the most telling first. @param {Row[]} rows @param {Run} run */
+/** The views that these rows allow. @param {Row[]} rows @param {Run} run */
 function viewsOf(rows, { json, checked, rule, signal }) {
   /** @type {{name: string, panel: HTMLElement, load?: () => unknown}[]} */
   const views = [];
@@ -79,7 +85,7 @@ function viewsOf(rows, { json, checked, rule, signal }) {
 
   if (checked.step_ms !== null) {
     const { element: panel, load } = new Episodes(json, rule, signal);
-    views.splice(isSporadic(checked, rows) ? 0 : views.length, 0, { name: "Fired", panel, load });
+    views.splice(-1, 0, { name: "Fired", panel, load });
   }
   views.push({
     name: "Plan",

@@ -1,6 +1,7 @@
 // Charts over time, drawn by plotly.js in the colours of the page.
 
 import { element, fill } from "./dom.js";
+import { HOUR_MS, time } from "./format.js";
 import { problem } from "./widgets.js";
 
 /** @typedef {Partial<import("plotly.js").PlotData>} Trace */
@@ -26,6 +27,13 @@ export function colour(name) {
 export function label(text) {
   const short = text.length > 48 ? `${text.slice(0, 16)}…${text.slice(-31)}` : text;
   return short.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+}
+
+/** Left to itself, plotly gives a single time an axis of two milliseconds. @param {Trace[]} traces */
+function aroundOnlyTime(traces) {
+  const times = traces.flatMap(({ x }) => /** @type {(string | null)[]} */ (x)).filter(Boolean);
+  if (!times[0] || times.some((each) => each !== times[0])) return {};
+  return { range: [-HOUR_MS, HOUR_MS].map((offset) => time(Date.parse(`${times[0]}`) + offset)) };
 }
 
 export class Chart {
@@ -76,6 +84,7 @@ export class Chart {
           showgrid: false,
           linecolor: colour("line"),
           spikethickness: -2,
+          ...aroundOnlyTime(traces),
           ...own.xaxis,
         },
         yaxis: { ...axis, fixedrange: true, hoverformat: ",.5~g", ...own.yaxis },
@@ -83,7 +92,10 @@ export class Chart {
       const plot = await react(this.element, traces, layout, CONFIG);
       plot.removeAllListeners("plotly_relayout");
       plot.on("plotly_relayout", (change) => {
-        const edges = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
+        const edges = /** @type {unknown[] | undefined} */ (Reflect.get(change, "xaxis.range")) ?? [
+          change["xaxis.range[0]"],
+          change["xaxis.range[1]"],
+        ];
         this.onZoom(edges[0] ? edges.map((edge) => Date.parse(`${edge} UTC`)) : undefined);
       });
     } catch (error) {

@@ -10,7 +10,7 @@ import { RuleFields } from "./episodes.js";
 import * as format from "./format.js";
 import { ExamplePicker } from "./picker.js";
 import { promqlDuration } from "./spell.js";
-import { button, card, field, heading, note, problem, tabs } from "./widgets.js";
+import { ask, button, card, field, heading, note, problem, tabs } from "./widgets.js";
 import { RESULTS_SHOWN } from "./query-page.js";
 
 /** @import { Checked, Language, Stream } from "./api.js" */
@@ -61,6 +61,8 @@ class Editor {
   #checking = new AbortController();
   #running = new AbortController();
   #timer = 0;
+  /** The latest query whose backtest had rows at nearly every instant. */
+  #steadyText = "";
   #signal;
 
   /** @param {AbortSignal} signal */
@@ -144,19 +146,24 @@ class Editor {
     this.#running = new AbortController();
     const [from, to] = [this.#from, this.#to].map(({ value }) => instant(value.trim()));
     const signal = AbortSignal.any([this.#signal, this.#running.signal]);
-    await backtest(this.outcome, {
-      json: { ...this.#request(), from, to },
-      checked,
-      rule: this.#rule,
-      signal,
-    });
+    const [text, json] = [this.code.text, { ...this.#request(), from, to }];
+    if (await backtest(this.outcome, { json, checked, rule: this.#rule, signal })) this.#steadyText = text;
   }
 
   async #alert() {
     if (!this.registration.reportValidity() || !(await this.#check())) return;
-    await createAlert(this.#name.value.trim(), { ...this.#request(), ...this.#rule.words }).catch((error) =>
-      this.#refuse(error),
+    const warning = note(
+      "It had rows at nearly every instant, so an alert on it would always fire. Give it a condition, as the example Only when unusual has.",
     );
+    if (
+      this.code.text === this.#steadyText &&
+      !(await ask("This would always fire", [warning], "Create it anyway", () => {}))
+    )
+      return;
+    await createAlert(`${this.#name.value.trim().replace(/_alert$/, "")}_alert`, {
+      ...this.#request(),
+      ...this.#rule.words,
+    }).catch((error) => this.#refuse(error));
   }
 
   /** The query starts far enough back that its page has some history to show. */

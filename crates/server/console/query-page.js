@@ -128,7 +128,9 @@ class Results {
 function summaryOf(query) {
   const [why, [day, time = ""]] = [whySilent(query), format.time(query.last_window_end).split(" ")];
   const step =
-    query.step_ms && query.step_ms > 1 ? `every ${format.duration(query.step_ms).replace(/^1 /, "")}` : "";
+    query.step_ms && query.step_ms > 1
+      ? `one every ${format.duration(query.step_ms).replace(/^1 /, "")}`
+      : "";
   return element(
     "div",
     { class: "stack" },

@@ -8,7 +8,7 @@ import { badge, card, heading, note, table } from "./widgets.js";
 
 /** @import { Stream } from "./api.js" */
 
-const KINDS = { table: "Table", static_table: "Static table", rdf: "RDF", metrics: "Metrics" };
+const KINDS = { table: "Rows", static_table: "Static table", rdf: "RDF", metrics: "Metrics" };
 /** Over how many looks at the server a rate is taken. */
 const LOOKS = 10;
 

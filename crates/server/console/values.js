@@ -2,6 +2,7 @@
 
 import { Chart, colour, label } from "./chart.js";
 import { element, refresh } from "./dom.js";
+import * as format from "./format.js";
 import { bySeries, isOutside, roles, stretches, withBandColumns } from "./series.js";
 import { field, note, offer } from "./widgets.js";
 
@@ -10,6 +11,7 @@ import { field, note, offer } from "./widgets.js";
 /** @import { Roles } from "./series.js" */
 
 const SERIES_DRAWN_MAX = 8;
+const POINTS_SHOWN = 336;
 const SERIES_OFFERED_MAX = 1000;
 /** A series has the prefix in the list of choices, so that no name can pass for "several". */
 const ONE = "=";
@@ -20,11 +22,15 @@ export class Values {
   #fields = [field("Value", this.#value), field("Series", this.#series)];
   #remark = element("div");
   #draw = () => {};
+  /** What the user has chosen to see, which is null for all. @type {number[] | null | undefined} */
+  #zoom;
   #chart;
 
   /** @param {AbortSignal} signal */
   constructor(signal) {
     this.#chart = new Chart("The values over time. The table has the same rows.", signal);
+    this.#chart.onZoom = (rangeMs) => (this.#zoom = rangeMs ?? null);
+    this.#chart.element.classList.add("tall");
     const toolbar = element("div", { class: "row inline" }, this.#fields);
     this.element = element("div", { class: "stack" }, toolbar, this.#chart.element, this.#remark);
   }
@@ -55,10 +61,22 @@ export class Values {
         const own = { ...line(parts, time, value), name: label(names.length > 1 ? name : value) };
         return names.length === 1 && value === values[0] ? overGuides(own, parts, value, found) : [own];
       };
-      this.#chart.draw(() => [names.toSorted().flatMap(traces), { showlegend: true }]);
+      const times = (series.get(names[0] ?? "") ?? []).map((row) => `${row[time]}`);
+      this.#chart.draw(() => [
+        names.toSorted().flatMap(traces),
+        { showlegend: true, xaxis: this.#axis(times) },
+      ]);
     };
     this.#draw();
     return true;
+  }
+
+  /** A long series shows its latest part, over a slider that has all of it. @param {string[]} times */
+  #axis(times) {
+    if (times.length <= POINTS_SHOWN * 1.5) return {};
+    const latest = [times.at(-POINTS_SHOWN), times.at(-1)];
+    const range = this.#zoom === null ? [times[0], times.at(-1)] : (this.#zoom?.map(format.time) ?? latest);
+    return { range, rangeslider: { thickness: 0.16, bgcolor: colour("card") } };
   }
 }
 

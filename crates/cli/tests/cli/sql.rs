@@ -109,7 +109,11 @@ fn the_language_of_a_text_is_recognised() {
     let run = |query| bifrons(folder.path(), "run --input rooms=rooms.csv -f csv -e", &[query]);
     assert_eq!(run("SELECT count(*) AS n FROM rooms"), "n\n3\n");
     assert_eq!(run("SELECT (1 AS ?n) {}"), "n\n1\n");
-    for (query, words) in [("SELECT n FROM rooms WHERE (", "as SQL"), ("SELECT ?n { ?n", "as Janus-QL")] {
+    for (query, words) in [
+        ("SELECT n FROM rooms WHERE (", "as SQL"),
+        ("show tables", "as SQL"),
+        ("SELECT ?n { ?n", "as Janus-QL"),
+    ] {
         let complaint = complaint(folder.path(), "run -e", &[query]);
         assert!(complaint.contains(words), "{complaint}");
     }
