@@ -14,7 +14,7 @@ impl Lowered {
         match self.clock.zip(self.key.clone()) {
             Some(groups) => Ok(groups),
             None => plan_err!(
-                "{what} needs the rows of a GROUP BY that has window_end among its keys, and all those keys"
+                "{what} needs a GROUP BY that has window_end of a TUMBLE or HOP among its keys, and all those keys"
             ),
         }
     }

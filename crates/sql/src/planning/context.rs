@@ -118,7 +118,9 @@ impl ContextProvider for Context {
     }
 
     fn get_table_function_source(&self, name: &str, _: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
-        Err(plan_datafusion_err!("there is no table function {name}; there are TUMBLE, HOP and SESSION"))
+        Err(plan_datafusion_err!(
+            "there is no table function {name}, only TUMBLE, HOP and SESSION; a file becomes a table with `--input NAME=PATH`"
+        ))
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {

@@ -19,7 +19,7 @@ pub(crate) fn message(error: &Error) -> String {
     match first(error).find_root() {
         Error::NotImplemented(what) => format!("this is not supported: {what}"),
         Error::Plan(text) | Error::Execution(text) | Error::Internal(text) => {
-            text.trim().replace("\n\t", " ")
+            text.trim().replace("\n\t", " ").replace("While expanding wildcard, ", "")
         }
         other => other.strip_backtrace(),
     }

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
-use bifrons_engine::{Result, Statistic, column};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use bifrons_engine::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Aggregate, Expr, Filter, Join, JoinType, LogicalPlan, cast};
+use datafusion::logical_expr::{Aggregate, Expr, Filter, Join, JoinType, LogicalPlan};
 
+use super::length;
 use super::node::{Clause, ClauseNode};
-use super::{constant, length};
+use super::seasons::seasons;
 use crate::calendar::Length;
 use crate::syntax::{ASOF, EMIT_EMPTY, EMIT_WHEN};
 
@@ -78,76 +77,4 @@ fn counts(aggregate: &Aggregate) -> Vec<Expr> {
     let is_count = |call: &Expr| matches!(call.clone().unalias(), Expr::AggregateFunction(call) if call.func.name() == "count");
     let calls = aggregate.aggr_expr.iter().rev().zip(aggregate.schema.columns().into_iter().rev());
     calls.filter(|(call, _)| is_count(call)).map(|(_, column)| Expr::Column(column)).collect()
-}
-
-/// Has the input of a node compute the `usual` and `unusual` that the node calls.
-fn seasons(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut calls = Vec::new();
-    let names = NamePreserver::new(&plan);
-    let plan = plan
-        .map_expressions(|whole| {
-            let name = names.save(&whole);
-            let own = whole.transform_up(|value| match &value {
-                Expr::ScalarFunction(call) if let Some(statistic) = Statistic::named(call.name()) => {
-                    let name = value.schema_name().to_string();
-                    calls.push((name.clone(), statistic, call.args.clone()));
-                    Ok(Transformed::yes(column(&name)))
-                }
-                _ => Ok(Transformed::no(value)),
-            })?;
-            Ok(own.update_data(|value| name.restore(value)))
-        })?
-        .data;
-    if calls.is_empty() {
-        return Ok(plan);
-    } else if !matches!(plan, LogicalPlan::Projection(_) | LogicalPlan::Filter(_)) {
-        return plan_err!(
-            "usual and unusual belong in SELECT or HAVING; give one a name there to use it elsewhere"
-        );
-    }
-    let add = |input| {
-        calls
-            .iter()
-            .try_fold(input, |input, (name, statistic, arguments)| season(input, name, *statistic, arguments))
-    };
-    plan.map_children(|input| add(input).map(Transformed::yes))?.data.recompute_schema()
-}
-
-/// Adds a statistic beneath the filters of `plan`, since earlier periods count whether they passed those or not.
-fn season(plan: LogicalPlan, name: &str, statistic: Statistic, arguments: &[Expr]) -> Result<LogicalPlan> {
-    if plan.schema().has_column_with_unqualified_name(name) {
-        return Ok(plan);
-    } else if let LogicalPlan::Filter(_) = plan {
-        return Ok(plan
-            .map_children(|input| season(input, name, statistic, arguments).map(Transformed::yes))?
-            .data);
-    }
-    let parse = || {
-        let [value, period, periods, zone @ ..] = arguments else { return None };
-        let ScalarValue::Int64(Some(periods)) = constant(periods)? else { return None };
-        let zone = match zone {
-            [] => None,
-            [zone] => Some(constant(zone)?.try_as_str()??.to_owned()),
-            _ => return None,
-        };
-        Some((cast(value.clone(), DataType::Float64), length(period)?.ms()?, periods.try_into().ok()?, zone))
-    };
-    let (value, period_ms, periods, zone) = parse().ok_or_else(|| {
-        plan_datafusion_err!(
-            "write usual(aggregate, INTERVAL '7' DAY, 8), with the period, their number and perhaps a zone"
-        )
-    })?;
-    let clause = |statistics| Clause::Seasonal { period_ms, periods, zone: zone.clone(), statistics };
-    let (mut statistics, mut added, mut inputs) = (Vec::new(), Vec::new(), vec![plan.clone()]);
-    // The statistics of one season share their work.
-    if let Some(node @ ClauseNode { clause: Clause::Seasonal { statistics: known, .. }, .. }) =
-        ClauseNode::of(&plan)
-        && node.clause == clause(known.clone())
-        && node.expressions[0] == value
-    {
-        (statistics, added, inputs) = (known.clone(), node.added.clone(), node.inputs.clone());
-    }
-    statistics.push(statistic);
-    added.push(Arc::new(Field::new(name, DataType::Float64, true)));
-    Ok(ClauseNode::new(clause(statistics), inputs, vec![value], added)?.into_plan())
 }

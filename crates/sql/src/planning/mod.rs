@@ -6,6 +6,7 @@ mod markers;
 mod names;
 mod node;
 mod rewrite;
+mod seasons;
 mod table;
 mod windows;
 
@@ -70,7 +71,8 @@ fn optimise(plan: LogicalPlan) -> Result<Logical> {
     rules.extend(last.last().cloned());
     let context = || OptimizerContext::new_with_config_options(Arc::clone(LIBRARY.config_options()));
     let plan = Optimizer::with_rules(rules).optimize(plan, &context(), |_, _| {})?;
-    let plan = Optimizer::with_rules(last).optimize(plan, &context().with_skip_failing_rules(true), |_, _| {})?;
+    let plan =
+        Optimizer::with_rules(last).optimize(plan, &context().with_skip_failing_rules(true), |_, _| {})?;
     Ok(Logical { plan, reads_clock })
 }
 

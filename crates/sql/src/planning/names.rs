@@ -79,6 +79,7 @@ impl Spellings {
                     && !matches!(value, Expr::Function(call) if call.name.to_string() == "unnest")
                 {
                     let alias = Ident::with_quote('"', unique(&value.to_string(), &mut taken));
+                    aliases.spellings.shown.insert(alias.value.clone(), alias.value.clone());
                     *item = SelectItem::ExprWithAlias { expr: value.clone(), alias };
                 }
             }

@@ -84,6 +84,15 @@ fn function(value: &Expr) -> Result<Option<String>> {
         ("max_by" | "arg_max", [value, by]) => best(value, by, "DESC"),
         ("min_by" | "arg_min", [value, by]) => best(value, by, "ASC"),
         ("regexp_extract", [text, pattern]) => format!("regexp_extract({text}, {pattern}, 0)"),
+        ("strftime", [time, pattern @ Expr::Value(_)] | [pattern @ Expr::Value(_), time]) => {
+            format!("to_char({time}, {pattern})")
+        }
+        ("time_bucket", _) => {
+            return Err(at(call.name.span(), "write date_bin(interval, time) for time_bucket"));
+        }
+        ("to_char", [_, Expr::Value(pattern)]) if !pattern.to_string().contains('%') => {
+            return Err(at(pattern.span, "to_char takes a pattern with %, such as '%Y-%m-%d %H:%M:%S'"));
+        }
         ("date_format", [time, Expr::Value(pattern)]) => {
             match pattern.clone().into_string().filter(|own| !own.contains('%')) {
                 Some(own) => {

@@ -167,6 +167,12 @@ impl Call {
             _ => return Err(self.misused()),
         };
         let mut hop = Hop { step: self.length(step)?, size: self.length(size)?, origin_ms: 0, zone: None };
+        if hop.step.longest_ms() > hop.size.longest_ms() {
+            return Err(at(
+                self.span,
+                "these windows would skip rows; the step comes first, and then the size",
+            ));
+        }
         for value in rest {
             match constant(value).ok_or_else(|| self.misused())? {
                 ScalarValue::Utf8(Some(name)) => {

@@ -7,6 +7,7 @@
 //! | `HAVING h EMIT WHEN c EMIT EMPTY FOR d` | `HAVING (h) AND $when(c) AND $empty(d)` |
 
 use bifrons_diagnostic::Result;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Text;
@@ -51,6 +52,11 @@ pub(super) fn rewrite(tokens: Vec<TokenWithSpan>, text: &Text) -> Result<Vec<Tok
                 .ok_or_else(|| text.error(span, "an ASOF JOIN needs ON with a comparison of two times"))?;
         } else if tokens.are(at, &["having"]) || tokens.emit(at).is_some() {
             tokens.having(at);
+        } else if tokens.are(at, &["user"])
+            && let Token::Word(word) = &mut tokens.0[at].token
+        {
+            // To the parser it is a function, and to everyone else a column.
+            word.keyword = Keyword::NoKeyword;
         }
         at += 1;
     }

@@ -171,7 +171,7 @@ impl Generator {
     }
 
     fn windowed(&mut self, events: &Pair) -> Pair {
-        let (step, size) = self.pick(&[(60, 60), (30, 120), (40, 100), (90, 30), (180, 180), (120, 1440)]);
+        let (step, size) = self.pick(&[(60, 60), (30, 120), (40, 100), (90, 90), (180, 180), (120, 1440)]);
         let windows = match self.0.u8(..8) {
             0 => Self::days(events, self.pick(&[1, 1, 3])),
             _ => Self::hop(events, step, size, self.pick(&[0, 0, 7])),
