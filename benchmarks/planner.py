@@ -163,7 +163,7 @@ def mean(bifrons: Path, work: Path, events: int, runs: int, has_peer: bool) -> I
             record(name, dict(zip(["Bifrons", "DuckDB"], timings, strict=False)))
             ratio = f"{timings[-1].median / timings[0].median:.0f}x" if has_peer else ""
             yield [name.capitalize(), timings[0], f"DuckDB {timings[1]}" if has_peer else "", ratio]
-            room = f"{bytes_in(folder / 'summaries') / 1e6:.2g} MB on disk beside {bytes_in(store) / 1e6:.0f} MB"
+            room = f"{bytes_in(folder / 'summaries') / 1e6:.1f} MB on disk beside {bytes_in(store) / 1e6:.0f} MB"
             yield ["Its first four runs", ", ".join(f"{s:.2g}" for s in learning) + " s", room, ""]
             yield ["The server's peak memory", f"{running.peak_mb():.0f} MB", "", ""]
 
