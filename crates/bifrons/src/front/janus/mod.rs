@@ -127,9 +127,9 @@ fn is_ordered(pattern: &GraphPattern) -> bool {
     }
 }
 
-/// The variables of the outermost `GROUP BY`, if each row is one of its groups.
+/// The variables of the outermost `GROUP BY`, if each row is one of its groups. A join of groups has the keys of both.
 fn group_key(mut pattern: &GraphPattern) -> Option<Vec<String>> {
-    use GraphPattern::{Distinct, Extend, Filter, Group, OrderBy, Project, Reduced, Slice};
+    use GraphPattern::{Distinct, Extend, Filter, Group, Join, LeftJoin, OrderBy, Project, Reduced, Slice};
     while let Slice { inner, .. }
     | Distinct { inner }
     | Reduced { inner }
@@ -139,6 +139,11 @@ fn group_key(mut pattern: &GraphPattern) -> Option<Vec<String>> {
     | Filter { inner, .. } = pattern
     {
         pattern = inner;
+    }
+    if let Join { left, right } | LeftJoin { left, right, .. } = pattern {
+        let (mut key, others) = (group_key(left)?, group_key(right)?);
+        key.extend(others.into_iter().filter(|name| !key.contains(name)).collect::<Vec<_>>());
+        return Some(key);
     }
     let Group { variables, .. } = pattern else { return None };
     Some(variables.iter().map(|variable| variable.as_str().to_owned()).collect())
