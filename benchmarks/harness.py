@@ -169,7 +169,7 @@ def record(case: str, sides: Mapping[str, Timing | float], unit: str = "s") -> N
 
 def absent(name: str, remedy: str) -> None:
     """Names a peer or a data set that is missing, and how to get it. The script goes on without it."""
-    print(f"{name} is absent: {remedy}", file=sys.stderr)
+    print(f"{name} (absent): {remedy}", file=sys.stderr)
     tell_suite(kind="absent", name=name, remedy=remedy)
 
 

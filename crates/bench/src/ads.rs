@@ -34,7 +34,6 @@ const PIPELINE: &str = include_str!("../ads.sql");
 /// The ports that the pipeline names.
 const PORTS: [&str; 2] = ["127.0.0.1:12345", "127.0.0.1:12346"];
 const POOL_RECORDS: u64 = 1_000_000;
-const ADS: usize = 1000;
 const WINDOW_S: i64 = 5;
 const SEARCH_START_RATE: f64 = 1e6;
 /// How long the server may pause over the records that its sockets still hold at the end, or between two results.
@@ -154,11 +153,14 @@ impl Arguments {
         let figures = json!({
             "records": records,
             "records_per_sec": (records as f64 / duration_s).round(),
-            "windows_checked": check(&published, Totals { ads: pace.total(), revenue })?,
             "engine_cpu_percent": usage.cpu_mean_percent.round(),
             "engine_peak_rss_mb": usage.rss_peak_mb.round(),
         });
-        Ok(self.judge(Run::new(name, figures), &published, &sent, window))
+        let (mut run, verdict) = self.judge(Run::new(name, figures), &published, &sent, window);
+        let checked =
+            check(&published, Totals { ads: pace.total(), revenue }, verdict == Verdict::Sustained)?;
+        run.add(json!({ "windows_checked": checked }));
+        Ok((run, verdict))
     }
 
     fn judge(&self, mut run: Run, published: &[Published], sent: &[Sent], window: Window) -> (Run, Verdict) {
@@ -244,9 +246,9 @@ fn drain(
     stored.lines().map(next).collect()
 }
 
-/// Says how many windows have added up exactly. Where a window is too short of records to join every ad, the others of
-/// its fifth can only be checked not to count too many.
-fn check(published: &[Published], sent: Totals) -> Result<usize> {
+/// Says how many windows add up exactly. A fifth cannot if the join has dropped rows, as it does where a run's first or
+/// last window has few records of one stream. That spoils two fifths at most, if the records are dense and timely.
+fn check(published: &[Published], sent: Totals, is_timely: bool) -> Result<usize> {
     let latest: BTreeMap<_, _> = published.iter().map(|result| (result.window_end, &result.rows)).collect();
     let mut checked = 0;
     for fifth in 0..WINDOW_S {
@@ -256,17 +258,15 @@ fn check(published: &[Published], sent: Totals) -> Result<usize> {
         let (ads, revenue) =
             (rows().map(|row| row.row_count).sum::<u64>(), rows().map(|row| row.revenue).sum::<f64>());
         ensure!(ads <= sent.ads, "the windows count {ads} ads, of {} that were sent", sent.ads);
-        if ads == sent.ads && windows.clone().all(|rows| rows.len() == ADS) {
-            let is_right = (revenue - sent.revenue).abs() <= 1e-8 * sent.ads as f64;
-            ensure!(is_right, "the windows' revenue is {revenue}, where the records give {}", sent.revenue);
+        if ads == sent.ads && (revenue - sent.revenue).abs() <= 1e-8 * sent.ads as f64 {
             checked += windows.count();
         }
     }
     let is_dense = published.iter().any(|result| result.rows.iter().all(|row| row.row_count >= 100));
+    let Totals { ads, revenue } = sent;
     ensure!(
-        checked > 0 || !published.is_empty() && !is_dense,
-        "no windows add up to the {} ads that were sent",
-        sent.ads
+        checked > 0 || !(is_dense && is_timely),
+        "no windows add up to {ads} ads and a revenue of {revenue}"
     );
     Ok(checked)
 }

@@ -71,7 +71,13 @@ impl Arguments {
 
         let sections = self.benchmarks.iter().map(|name| self.section(name)).collect::<Result<Vec<_>>>()?;
         let tolerance = f64::from(self.tolerance) / 100.0;
-        let comparison = Comparison { metadata, sections: &sections, baseline: &baseline, tolerance };
+        let comparison = Comparison {
+            metadata,
+            sections: &sections,
+            baseline: &baseline,
+            tolerance,
+            is_short: self.short,
+        };
         let regressions = comparison.regressions();
         let json = json!({
             "format_version": FORMAT_VERSION,
@@ -84,8 +90,7 @@ impl Arguments {
 
         say("");
         for Section { name, figures, absent, failure, .. } in &sections {
-            let absent: String =
-                absent.iter().map(|absence| format!("; {} is absent", absence.name)).collect();
+            let absent: String = absent.iter().map(|absence| format!("; absent: {}", absence.name)).collect();
             say(format_args!(
                 "{name}: {} figures{absent}{}",
                 figures.len(),

@@ -44,9 +44,9 @@ fn the_report_has_figures_absent_peers_and_failures() {
     ]);
     let process = suite(&checkout, "backtest rdf sql --short").exits(1);
     process
-        .says("backtest: 2 figures; Flink is absent")
+        .says("backtest: 2 figures; absent: Flink")
         .says("rdf: 2 figures; FAILED")
-        .says("no_such_peer is absent");
+        .says("absent: no_such_peer");
     let page = process.read("suite.html");
     for text in
         ["About backtest", "A &lt;b&gt;", "400 ms", "700 ms", "3.00x better", "4.00x worse", "differ: row 7"]

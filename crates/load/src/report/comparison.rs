@@ -59,6 +59,8 @@ pub struct Comparison<'a> {
     pub baseline: &'a [Section],
     /// The fraction by which a median may worsen without being a regression.
     pub tolerance: f64,
+    /// Whether the run only tested the answers.
+    pub is_short: bool,
 }
 
 impl Figure {
@@ -136,6 +138,9 @@ impl Comparison<'_> {
         let mut page = opening("Bifrons beside its peers", self.metadata, "");
         page += "<p class=\"note\">A figure is the median of its runs. A bar is drawn to it, and the line on the bar \
                  goes from the least run to the greatest. A benchmark stops unless the answers agree.</p>\n";
+        if self.is_short {
+            page += "<p class=\"invalid\">This was a short run on little data, so its figures measure nothing.</p>\n";
+        }
         if !self.baseline.is_empty() {
             let regressions = self.regressions();
             page += &format!("<h2>Regressions: {}</h2>\n", regressions.len());
@@ -153,7 +158,7 @@ impl Comparison<'_> {
             format!("<h2>{}</h2>\n<p class=\"note\">{}</p>\n", escape(&section.title), escape(&versions));
         for Absence { name, remedy } in &section.absent {
             html +=
-                &format!("<p class=\"absent\"><b>{} is absent:</b> {}</p>\n", escape(name), escape(remedy));
+                &format!("<p class=\"absent\"><b>{} (absent):</b> {}</p>\n", escape(name), escape(remedy));
         }
         if let Some(failure) = &section.failure {
             html += &format!("<pre class=\"invalid\"><b>Failed.</b> {}</pre>\n", escape(failure));
