@@ -40,7 +40,11 @@ pub fn run(job: &Job<'_>) -> Result<()> {
     for (name, query) in sinks {
         let rows = start(&query)?;
         let sent = match Outlet::of(&job.connections, &name)? {
-            Outlet::File { path, format } => write(&query, rows, Some(&path), format, false)?,
+            Outlet::File { path, format } => {
+                // If the folder cannot be made, writing says so.
+                drop(path.parent().map(std::fs::create_dir_all));
+                write(&query, rows, Some(&path), format, false)?
+            }
             Outlet::Remote(export) => export.send(&query, rows)?,
         };
         eprintln!("Sent {} to {name}.", count(sent, "row"));

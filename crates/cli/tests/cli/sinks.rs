@@ -79,14 +79,12 @@ fn a_file_gets_additions_and_deletions() {
 
 fn a_file_that_cannot_be_continued_is_waited_for() {
     let server = serve("[sinks.out]\nquery = 'q'\ntarget = 'later/out.csv'");
+    fs::create_dir(server.path("later")).unwrap();
+    fs::write(server.path("later/out.csv"), "mine\n").unwrap();
     server.run_query("q", &sum_query("heat"));
     close_windows(&server, 0..2);
-    server.await_error("sinks", "cannot write");
-    fs::create_dir(server.path("prepared")).unwrap();
-    fs::write(server.path("prepared/out.csv"), "mine\n").unwrap();
-    fs::rename(server.path("prepared"), server.path("later")).unwrap();
     server.await_error("sinks", "other columns");
-    fs::rename(server.path("later/out.csv"), server.path("mine.csv")).unwrap();
+    fs::rename(server.path("later"), server.path("mine")).unwrap();
     server.await_seq(2);
     let text = fs::read_to_string(server.path("later/out.csv")).unwrap();
     let starts: Vec<_> = text.lines().map(|line| line.rsplitn(3, ',').last().unwrap()).collect();

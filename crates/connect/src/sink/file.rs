@@ -100,6 +100,7 @@ impl Destination for Appender {
 
 /// Appends and syncs all of `lines`, or none.
 fn append(path: &Path, header: &[u8], lines: &[u8]) -> io::Result<()> {
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     let mut file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
