@@ -49,7 +49,7 @@ impl Dialect for Vectors {
         ))
     }
 
-        fn has_plain_values(&self) -> bool {
+    fn has_plain_values(&self) -> bool {
         false
     }
 
