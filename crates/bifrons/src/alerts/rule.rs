@@ -32,7 +32,8 @@ pub struct Rule {
     /// The columns, or the labels of PromQL, that tell episodes apart. The default is the query's group key, and
     /// else its columns of text.
     pub key: Option<Vec<String>>,
-    /// The column that says how bad it is. The default is the last one of numbers.
+    /// The column that says how bad it is. The default is one named like `score`, `z` or `unusual`, and else the
+    /// last one of numbers that is not `usual`, `low` or `high`.
     pub score: Option<String>,
 }
 
@@ -99,11 +100,19 @@ impl Reader {
         };
         let is_spelled = language == Language::Sparql;
         let others = schema.fields().iter().filter(|field| !key.iter().flatten().contains(field.name()));
-        let mut numbers = others.filter(|field| is_spelled || field.data_type().is_numeric());
+        let numbers = others.filter(|field| is_spelled || field.data_type().is_numeric());
         let score = rule.score.as_ref().map(column).transpose()?;
-        let score = score.or_else(|| Some(numbers.next_back()?.name().clone()));
+        let score =
+            score.or_else(|| numbers.map(|field| field.name()).max_by_key(|name| merit(name)).cloned());
         let texts =
             schema.fields().iter().filter(|it| is_text(it.data_type()) && Some(it.name()) != score.as_ref());
+        // Every column of terms is text, and a number in the key would make each instant an episode of its own.
+        if is_spelled && key.is_none() && texts.clone().count() > 1 {
+            let all = all().join(", ");
+            return Err(Error::Invalid(format!(
+                "give the alert a key: which of {all} tell its episodes apart"
+            )));
+        }
         let texts = (language != Language::Promql).then(|| texts.map(|field| field.name().clone()).collect());
         let signed = |duration_ms: u64| i64::try_from(duration_ms).unwrap_or(i64::MAX);
         let step_ms = signed(step_ms);
@@ -171,6 +180,15 @@ impl Reader {
             return Ok(cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().iter().collect());
         }
         Ok(self.texts(column)?.into_iter().map(|text| text?.parse().ok()).collect())
+    }
+}
+
+/// How likely a column of numbers is to be the score, by its name. The band of what is usual is least so.
+fn merit(name: &str) -> u8 {
+    match name.to_lowercase().as_str() {
+        name if name == "z" || name.contains("score") || name.contains("unusual") => 2,
+        name if name == "low" || name == "high" || name.starts_with("usual") => 0,
+        _ => 1,
     }
 }
 

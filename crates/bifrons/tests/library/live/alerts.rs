@@ -26,6 +26,7 @@ pub fn trials() -> Vec<Trial> {
         a_calendar_step_is_no_gap,
         other_languages_have_episodes_too,
         a_pipeline_declares_alerts,
+        the_score_is_known_by_its_name,
         bad_alerts_are_refused,
         live_messages_are_the_episodes_of_a_backtest,
     ]
@@ -234,6 +235,16 @@ fn a_pipeline_declares_alerts() -> Result<()> {
     Ok(())
 }
 
+fn the_score_is_known_by_its_name() -> Result<()> {
+    let rig = Rig::scratch()?;
+    send(&rig, 0, &[1])?;
+    for (columns, peak) in [("2 AS a, 3 AS b, 4 AS usual, 5 AS high", 3), ("2 AS z, 3 AS b", 2)] {
+        let query = Definition::in_language(Language::Sql, format!("SELECT k, {columns} FROM t"));
+        assert_eq!(episodes(&rig, &query, Rule::default())?, [format!("x 0 0 {peak}")]);
+    }
+    Ok(())
+}
+
 fn bad_alerts_are_refused() -> Result<()> {
     let rig = Rig::scratch()?;
     send(&rig, 0, &[1])?;
@@ -241,6 +252,10 @@ fn bad_alerts_are_refused() -> Result<()> {
     let refusal = |query, rule| put(&rig, query, rule).unwrap_err().to_string();
     assert!(refusal("SELECT k FROM t", keyed).contains("no column \"road\", but k"));
     assert!(refusal("SELECT count(*) FROM t", Rule::default()).contains("windows or events"));
+    rig.send("in", ticks(&[1]))?;
+    let terms =
+        definition("SELECT * FROM NAMED WINDOW :w ON STREAM :in [RANGE 1 STEP 1] { WINDOW :w { ?s ?p ?o } }");
+    assert!(episodes(&rig, &terms, Rule::default()).is_err_and(|it| it.to_string().contains("a key")));
     assert!(rig.live.queries().is_empty());
     rig.run_sql("a", "SELECT k FROM t", Start::default())?;
     assert!(refusal("SELECT k FROM t", Rule::default()).contains("is taken"));
