@@ -55,7 +55,8 @@ impl<'a> Lowering<'a> {
         value: &Variable,
     ) -> Result<Solutions> {
         let mut context = self.enter(&baseline.window, &self.default_context()?);
-        context.wants_latest = matches!(baseline.block, GraphPattern::Bgp { .. });
+        // Only an expression could read the times for another purpose.
+        context.wants_latest = matches!(&baseline.block, GraphPattern::Graph { inner, .. } if matches!(**inner, GraphPattern::Bgp { .. }));
         let mut pooled = None;
         if let Window::Sliding(window) = context.window {
             let earlier_ms = window.offset_ms - window.range_ms;
