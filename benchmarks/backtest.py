@@ -97,7 +97,7 @@ class Benchmark:
 
     def differences(self, ours: str, theirs: str) -> int:
         """How many rows the last result and the peer's do not have in common."""
-        ours, theirs = f"SELECT {ours} FROM read_json('{self.result}')", f"SELECT {theirs} FROM peer"
+        ours, theirs = f"SELECT {ours} FROM read_json('{self.result}', sample_size = -1)", f"SELECT {theirs} FROM peer"
         both = f"({ours} EXCEPT ALL {theirs}) UNION ALL ({theirs} EXCEPT ALL {ours})"
         return len(self.duck.execute(both).fetchall())
 
