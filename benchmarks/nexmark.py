@@ -52,6 +52,7 @@ CHANGES = {
     12: [(r"TABLE B, DESCRIPTOR\(p_time\)", "TABLE bid, DESCRIPTOR(`dateTime`)")],
     13: [(r"\(SELECT \*, PROCTIME.*?\) B", "bid B"), (r"FOR SYSTEM_TIME AS OF B.p_time", "")],
     14: [(r"count_char\(extra, 'c'\)", "CHAR_LENGTH(extra) - CHAR_LENGTH(REPLACE(extra, 'c', ''))")],
+    23: [(r"A\.dateTime", "A.`dateTime`")],
 }  # fmt: skip
 
 WINDOW = r"TABLE\(\s*(?:HOP|TUMBLE)\(TABLE (\w+), DESCRIPTOR\(`dateTime`\),(?: INTERVAL '(\d+)' SECOND,)? INTERVAL '(\d+)' SECOND\)\)"
