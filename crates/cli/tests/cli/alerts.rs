@@ -52,7 +52,10 @@ fn an_alert_fires_once_across_a_restart() {
     server.send_rows("rooms", "text/csv", readings(4, &[38, 20, 20, 20])).ok();
     let sent = || fs::read_to_string(server.path("sent.jsonl")).unwrap_or_default();
     eventually("the sink", || sent().contains("resolved").then_some(()));
-    let results = server.results("hot");
+    // The sink follows the messages of all alerts, and this alert's own may come a moment later.
+    let results = eventually("the alert's own messages", || {
+        Some(server.results("hot")).filter(|results| json!(results).to_string().contains("resolved"))
+    });
     let states: Vec<_> =
         results.iter().flat_map(|it| it["rows"].as_array().unwrap()).map(|row| &row["state"]).collect();
     assert_eq!(states, ["firing", "resolved"]);
