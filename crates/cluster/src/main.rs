@@ -1,0 +1,3 @@
+//! Ballista for Bifrons.
+
+fn main() {}
