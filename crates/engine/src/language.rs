@@ -52,6 +52,13 @@ pub trait Language: Debug + Send + Sync {
         Arc::new(Plain)
     }
 
+    /// The same language with a [dialect](Dialect::open) that widens scans, if that is a choice: where an index finds
+    /// the events of a label's value, a summary for all its values may or may not be worth its upkeep. Also names the
+    /// labels.
+    fn widened(&self) -> Option<(Arc<dyn Language>, String)> {
+        None
+    }
+
     /// The size of what the language has remembered about the values in flight.
     fn remembered_bytes(&self) -> usize;
 

@@ -140,6 +140,12 @@ impl Plan {
         Self { emission, is_sparse: true, ..self }
     }
 
+    /// The same plan, whose summaries would serve all values of some labels, and the names of those. See
+    /// [`Language::widened`].
+    pub fn widened(&self) -> Option<(Self, String)> {
+        self.language.widened().map(|(language, labels)| (Self { language, ..self.clone() }, labels))
+    }
+
     /// When a live query gives its rows.
     pub fn emission(&self) -> Emission {
         self.emission

@@ -189,7 +189,7 @@ impl Lister<'_> {
                 let mut alternative =
                     self.priced(choice, run_ns, waiting * self.deployment.raw_bytes_per_event);
                 alternative.latency_ms +=
-                    waiting.min(scan.events(kept.retention_ms)) * kept.event_ns / NS_PER_MS;
+                    scan.breadth * waiting.min(scan.events(kept.retention_ms)) * kept.event_ns / NS_PER_MS;
                 all.push(alternative);
             }
             if all.len() == first {

@@ -13,6 +13,7 @@ fn scan(random: &mut Rng, events_per_s: f64) -> Scan {
         arrival: Arrival::Mixed,
         events_per_s,
         arriving_per_s: events_per_s,
+        breadth: 1.0,
         row_bytes: 24.0,
         range_ms: [10_000, 60_000, 3_600_000][random.usize(..3)],
         offset_ms: [0, 0, 60_000][random.usize(..3)],

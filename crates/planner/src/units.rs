@@ -303,7 +303,7 @@ impl Leaf<'_> {
         let backfill =
             if !is_built && needs_backfill(self.query, scan) { scan.events(retention_ms) } else { 0.0 };
         let horizon_s = work.costs.horizon_s.max(if repeats { RUNS_MIN / work.pace.runs_per_s } else { 0.0 });
-        bill.ms_per_s = (upkeep_per_s + backfill / horizon_s) * event_ns / NS_PER_MS;
+        bill.ms_per_s = scan.breadth * (upkeep_per_s + backfill / horizon_s) * event_ns / NS_PER_MS;
         let builder = Some(self.place);
         Unit {
             bill,

@@ -80,6 +80,11 @@ impl Scan {
         self.events_per_s * length_ms as f64 / 1e3
     }
 
+    /// The events that its summary has of so long a time.
+    pub(crate) fn summarised(&self, length_ms: i64) -> f64 {
+        self.breadth * self.events(length_ms)
+    }
+
     pub(crate) fn row_ns(&self, costs: &Costs) -> f64 {
         costs.scan_row_ns + self.row_bytes * costs.scan_byte_ns
     }
@@ -198,13 +203,13 @@ impl Work<'_> {
         let edges_ms = if is_aligned { 0 } else { layout.width_ms.min(stretch_ms) };
         let edges_ns = scan.events(edges_ms) * (scan.row_ns(costs) + self.row_ns(self.aggregate.groups));
         let translated =
-            if size.is_translated { size.groups.min(scan.events(pace.read_ms(scan))) } else { 0.0 };
+            if size.is_translated { size.groups.min(scan.summarised(pace.read_ms(scan))) } else { 0.0 };
         let (mut ns, mut bytes) = (stretches * edges_ns + translated * costs.translate_key_ns, 0.0);
         if !is_aligned {
             ns += (stretches + 1.0) * costs.edge_ns;
         }
         for (width_ms, count) in layout.tiling(stretch_ms - edges_ms, stored_ms) {
-            let (pane_ns, pane_bytes) = self.pane(size, scan.events(width_ms), costs.read_state_ns);
+            let (pane_ns, pane_bytes) = self.pane(size, scan.summarised(width_ms), costs.read_state_ns);
             ns += stretches * count * (costs.pane_ns + pane_ns);
             bytes += stretches * count * pane_bytes;
         }
@@ -223,12 +228,12 @@ impl Work<'_> {
         for width_ms in layout.widths_ms(stored_ms) {
             let is_translated = size.is_translated && width_ms == layout.width_ms;
             let (events, translate_ns) =
-                (scan.events(width_ms), if is_translated { self.costs.translate_key_ns } else { 0.0 });
+                (scan.summarised(width_ms), if is_translated { self.costs.translate_key_ns } else { 0.0 });
             let (pane_ns, pane_bytes) = self.pane(size, events, self.costs.write_state_ns + translate_ns);
             event_ns += (WRITE * self.costs.pane_ns + pane_ns) / events.max(1.0);
             bill.disk_bytes += pane_bytes * stored_ms as f64 / width_ms as f64;
         }
-        let building_bytes = self.pane(size, scan.events(layout.width_ms), 0.0).1;
+        let building_bytes = self.pane(size, scan.summarised(layout.width_ms), 0.0).1;
         bill.memory_bytes = self.read(scan, layout, size, stored_ms).1 + building_bytes;
         (event_ns, bill)
     }

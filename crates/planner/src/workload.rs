@@ -185,6 +185,8 @@ pub struct Scan {
     pub events_per_s: f64,
     /// The events that are new to it in a second: those that arrive, or that its runs move on to.
     pub arriving_per_s: f64,
+    /// How many times as many events its summary takes in, where that serves other values of a label too.
+    pub breadth: f64,
     /// What it reads of each.
     pub row_bytes: f64,
     /// The length of the window.

@@ -4,23 +4,20 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, StringArray, UInt32Array};
-use arrow::datatypes::UInt32Type;
-use bifrons_engine::summaries::{Dialect, Meaning, NotANumber, Ranking};
-use bifrons_engine::{Result, column};
+use arrow::datatypes::{FieldRef, UInt32Type};
+use bifrons_engine::summaries::{Dialect, Meaning, NotANumber, Opened, Ranking};
+use bifrons_engine::{Result, Scan, column};
 use bifrons_metrics::Labels;
 use datafusion::logical_expr::Expr;
 
 use crate::VALUE;
 use crate::kernel::Kernel;
-use crate::language::{Shared, json, unreadable};
+use crate::language::{Promql, json, unreadable};
 use crate::operators::{Action, Step};
 use crate::relabel::Relabel;
 use crate::vector::SERIES;
 
-#[derive(Debug)]
-pub(crate) struct Vectors(pub(crate) Arc<Shared>);
-
-impl Dialect for Vectors {
+impl Dialect for Promql {
     fn meaning(&self, function: &str) -> Meaning {
         let fraction =
             function.strip_prefix("quantile ").map(|fraction| fraction.parse().unwrap_or(f64::NAN));
@@ -45,8 +42,18 @@ impl Dialect for Vectors {
             Ranking { count: parameter?.parse().ok()?, groups: Vec::new(), weight: VALUE.to_owned() };
         Some((
             ranking,
-            Kernel::Labels(Relabel::Group(grouping)).into_function(&self.0).call(vec![column(SERIES)]),
+            Kernel::Labels(Relabel::Group(grouping)).into_function(&self.shared).call(vec![column(SERIES)]),
         ))
+    }
+
+    fn open(&self, scan: &Scan, fields: &[FieldRef], may_widen: bool) -> Result<Opened> {
+        let selector = self.selector(&scan.source)?;
+        let widened = (self.is_widened && may_widen).then(|| selector.widened()).flatten();
+        let Some((metric, picks)) = widened else { return Ok(Opened::unchanged(scan.clone(), fields)) };
+        Ok(Opened {
+            predicates: vec![Kernel::Picks(picks).into_function(&self.shared).call(vec![column(SERIES)])],
+            ..Opened::unchanged(Scan { source: metric.to_string(), ..scan.clone() }, fields)
+        })
     }
 
     fn has_plain_values(&self) -> bool {
@@ -54,7 +61,7 @@ impl Dialect for Vectors {
     }
 
     fn export(&self, series: &ArrayRef) -> Option<ArrayRef> {
-        let registry = self.0.registry.lock();
+        let registry = self.shared.registry.lock();
         let text = |&series| {
             json(
                 &registry
@@ -70,7 +77,7 @@ impl Dialect for Vectors {
     }
 
     fn import(&self, texts: &ArrayRef) -> Result<ArrayRef> {
-        let mut registry = self.0.registry.lock();
+        let mut registry = self.shared.registry.lock();
         let series = |text: Option<&str>| {
             let text = text.unwrap_or_default();
             if let Some(&series) = registry.imported.get(text) {

@@ -3,9 +3,10 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, StringBuilder, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, StringBuilder, UInt32Array};
 use arrow::datatypes::{DataType, Float64Type, UInt32Type};
 use bifrons_engine::Result;
+use bifrons_metrics::Matcher;
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
@@ -26,6 +27,9 @@ pub(crate) enum Kernel {
     LabelValue(String),
     /// The text of a series' labels.
     Spell,
+    /// Whether a series satisfies all these. It filters the groups of a summary, and is in no plan.
+    #[serde(skip)]
+    Picks(Vec<Matcher>),
     #[serde(skip)]
     Formula(String, Formula),
     #[serde(untagged)]
@@ -42,7 +46,11 @@ impl Kernel {
     }
 
     pub(crate) fn into_function(self, shared: &Arc<Shared>) -> Arc<ScalarUDF> {
-        let name = if let Self::Formula(name, _) = &self { name.clone() } else { json(&self) };
+        let name = match &self {
+            Self::Formula(name, _) => name.clone(),
+            Self::Picks(matchers) => matchers.iter().map(Matcher::to_string).collect(),
+            described => json(described),
+        };
         let signature = Signature::variadic_any(Volatility::Stable);
         Arc::new(ScalarUDF::new_from_impl(Function {
             name,
@@ -80,6 +88,12 @@ impl Kernel {
                 each_run(&rows, |&(series, bits)| {
                     relabel::set(&mut registry, series, name, &spelled(f64::from_bits(bits)))
                 })
+            }
+            Self::Picks(matchers) => {
+                let registry = shared.registry.lock();
+                let is_picked =
+                    |&series| matchers.iter().all(|matcher| matcher.admits(registry.labels(series)));
+                Arc::new(BooleanArray::from(series().iter().map(is_picked).collect::<Vec<_>>()))
             }
             Self::Spell => {
                 let (registry, mut texts) = (shared.registry.lock(), StringBuilder::new());
@@ -137,6 +151,7 @@ impl ScalarUDFImpl for Function {
             Kernel::Formula(..) | Kernel::Quantile(_) => DataType::Float64,
             Kernel::Labels(_) | Kernel::LabelValue(_) => DataType::UInt32,
             Kernel::Spell => DataType::Utf8,
+            Kernel::Picks(_) => DataType::Boolean,
         })
     }
 

@@ -10,7 +10,6 @@ use datafusion::logical_expr::ScalarUDF;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::dialect::Vectors;
 use crate::kernel::Kernel;
 use crate::operators::Description;
 use crate::registry::{Registry, UNLABELLED};
@@ -19,11 +18,21 @@ use crate::vector::SERIES;
 use crate::{VALUE, folds};
 
 /// PromQL as an engine [`Language`]. Each plan needs its own.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Promql {
     pub(crate) shared: Arc<Shared>,
     /// By description, so that no regular expression is compiled twice.
-    pub(crate) selectors: Mutex<foldhash::HashMap<String, Arc<Selector>>>,
+    pub(crate) selectors: Arc<Mutex<foldhash::HashMap<String, Arc<Selector>>>>,
+    /// Whether its summaries hold all series of a metric, whichever of them a selector picks.
+    pub(crate) is_widened: bool,
+}
+
+impl Promql {
+    /// The selector that a scan describes.
+    pub(crate) fn selector(&self, description: &str) -> Result<Arc<Selector>> {
+        let known = self.selectors.lock().get(description).cloned();
+        known.map_or_else(|| Selector::parse(description, &self.shared).map(Arc::new), Ok)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -70,8 +79,7 @@ impl Language for Promql {
     }
 
     fn runs(&self, description: &str) -> Result<Option<Arc<dyn RunSource>>> {
-        let known = self.selectors.lock().get(description).cloned();
-        Ok(Some(known.map_or_else(|| Selector::parse(description, &self.shared).map(Arc::new), Ok)?))
+        Ok(Some(self.selector(description)?))
     }
 
     fn table(&self, description: &str) -> Result<RecordBatch> {
@@ -93,7 +101,15 @@ impl Language for Promql {
     }
 
     fn dialect(&self) -> Arc<dyn Dialect> {
-        Arc::new(Vectors(Arc::clone(&self.shared)))
+        Arc::new(self.clone())
+    }
+
+    fn widened(&self) -> Option<(Arc<dyn Language>, String)> {
+        let selectors = self.selectors.lock();
+        let picks = selectors.values().filter_map(|selector| selector.widened()).flat_map(|(_, picks)| picks);
+        let labels: BTreeSet<_> = picks.map(|matcher| matcher.name().to_owned()).collect();
+        let widened = || Arc::new(Self { is_widened: true, ..self.clone() }) as _;
+        (!labels.is_empty()).then(|| (widened(), Vec::from_iter(labels).join(", ")))
     }
 
     fn remembered_bytes(&self) -> usize {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Float64Array, TimestampMillisecondArray, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use bifrons_engine::{BATCH_ROWS, Error, Result, RunBatch, RunSource, Runs, Span, Streams};
-use bifrons_metrics::{Matcher, Reader, Selection, is_stale};
+use bifrons_metrics::{Matcher, NAME, Operator, Reader, Selection, is_stale};
 
 use crate::language::{Shared, unreadable};
 use crate::syntax;
@@ -35,6 +35,14 @@ impl Selector {
             matchers.is_some(),
             shared,
         ))
+    }
+
+    /// The selector of its whole metric, and the matchers that pick its own series from those, if it has both.
+    pub(crate) fn widened(&self) -> Option<(Self, Vec<Matcher>)> {
+        let is_name = |matcher: &Matcher| matcher.name() == NAME && matcher.operator() == Operator::Equal;
+        let (name, picks): (Vec<_>, Vec<_>) = self.matchers.iter().cloned().partition(is_name);
+        let is_named = name.iter().any(|name| !name.value().is_empty());
+        (is_named && !picks.is_empty()).then(|| (Self::new(name, self.with_stale, &self.shared), picks))
     }
 }
 

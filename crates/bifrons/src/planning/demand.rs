@@ -55,6 +55,10 @@ pub(super) struct Chosen {
 }
 
 impl Chosen {
+    pub fn reads_a_summary(&self) -> bool {
+        self.decisions.iter().any(|decision| decision.stored.is_some())
+    }
+
     /// Whether a run would do the same under both.
     pub fn is_like(&self, other: &Self) -> bool {
         let essence = |Decision { choice, stored }: &Decision| {
@@ -133,6 +137,11 @@ impl Demand {
     /// Whether it belongs to the workload after so many `more` runs. One that names its plan does at once.
     pub fn is_learnt(&self, more: u32) -> bool {
         self.live.is_some() || self.runs.saturating_add(more) >= repeats(&self.query.goals)
+    }
+
+    /// Whether it had been learnt before its latest run.
+    pub fn was_learnt_before(&self) -> bool {
+        self.runs > repeats(&self.query.goals)
     }
 
     /// Takes in a run that reads the event times `asked`.

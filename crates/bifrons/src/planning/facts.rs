@@ -2,7 +2,7 @@
 
 use bifrons_engine::summaries::{Outline, Read, Target};
 use bifrons_engine::{Events, Instants, Options, Span, Streams, Window};
-use bifrons_planner::{Aggregate, Arrival, Goals, Query, Range, Recurrence, Scan, Size};
+use bifrons_planner::{Aggregate, Arrival, Goals, Query, Range, Recurrence, Scan, Shape, Size};
 use itertools::Itertools;
 
 /// What is assumed of a stream without events, and of groups that nobody has counted.
@@ -18,6 +18,8 @@ pub(super) struct Facts {
     pub events_per_s: Option<f64>,
     pub groups: Option<f64>,
     pub group_bytes: Option<f64>,
+    /// How many times as many groups and events its summary has, if that is widened.
+    pub breadth: Option<f64>,
     /// Whether its panes have turned out to hold what cannot be stored.
     pub is_unstorable: bool,
 }
@@ -32,30 +34,29 @@ pub(super) fn query(
     let mut aggregates = Vec::<Aggregate>::new();
     for (index, target) in outline.targets.iter().enumerate() {
         let facts = facts.get(index).copied().unwrap_or_default();
+        let breadth = facts.breadth.unwrap_or(1.0);
         let scan = |read| {
             let scan = scan(read);
-            Scan { events_per_s: facts.events_per_s.unwrap_or(scan.events_per_s), ..scan }
+            Scan { events_per_s: facts.events_per_s.unwrap_or(scan.events_per_s), breadth, ..scan }
         };
         let input_groups =
             target.inputs.iter().map(|&input| aggregates[input].groups).sum1().unwrap_or(GROUPS);
         let groups = facts.groups.unwrap_or(GROUPS.min(input_groups));
-        let size = |has_keys| Size {
-            groups: if has_keys { groups } else { 1.0 },
+        let size = |shape: &Shape| Size {
+            groups: if shape.keys.is_empty() { 1.0 } else { breadth * groups },
             group_bytes: facts.group_bytes.unwrap_or(GROUP_BYTES),
             is_translated: target.has_numbered_keys(),
         };
-        let shape = target.shape.clone().filter(|_| !facts.is_unstorable);
+        let shape = target.shape.as_ref().filter(|_| !facts.is_unstorable);
         aggregates.push(Aggregate {
             name: target.name.clone(),
             kind: target.kind,
             measures: target.measures,
-            groups: size(target.is_grouped).groups,
+            groups: if target.is_grouped { groups } else { 1.0 },
             inputs: target.inputs.clone(),
             scans: target.reads.iter().map(scan).collect(),
             is_incremental: target.is_incremental,
-            shape: shape
-                .map(|shape| (size(!shape.keys.is_empty()), shape))
-                .map(|(size, shape)| (shape, size)),
+            shape: shape.map(|shape| (shape.clone(), size(shape))),
         });
     }
     // What an index selects says more than the stream does.
@@ -107,6 +108,7 @@ pub(super) fn scan(read: &Read, stored: Span, instant_ms: i64, events_per_s: f64
         arrival: Arrival::AtRest,
         events_per_s,
         arriving_per_s: 0.0,
+        breadth: 1.0,
         // Within a fixed window, the times need not be read.
         row_bytes: 8.0 * (read.columns + usize::from(!read.scan.window.is_fixed())) as f64,
         range_ms: length_ms(times).max(1),
@@ -170,6 +172,7 @@ pub(super) fn observe(target: &Target, times: Span, streams: &Streams, options: 
             .bytes
             .filter(|_| target.kind == bifrons_planner::Kind::Accumulator)
             .map(|bytes| bytes as f64 / groups),
+        breadth: None,
         is_unstorable: sample.bytes.is_none(),
     }
 }

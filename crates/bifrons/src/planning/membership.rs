@@ -62,7 +62,7 @@ impl Planning {
         self.workload.lock().demands.insert(key, demand);
         self.replan(streams);
         self.keep_up();
-        let chosen = self.workload.lock().demands.get(&key).and_then(|demand| demand.chosen.clone());
+        let chosen = self.workload.lock().chosen(key).cloned();
         let chosen = chosen.unwrap_or_else(|| self.alone(query));
         self.workload.lock().demands.entry(key).and_modify(|demand| demand.chosen = Some(chosen.clone()));
         let plan = request.plan.clone().decided(&run.outline, &chosen.decisions)?;

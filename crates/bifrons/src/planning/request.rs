@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use bifrons_engine::summaries::{Outline, Target};
 use bifrons_engine::{Instants, Options, Plan, Span, Streams};
 use bifrons_planner::{Bound, Goals, Query, Report};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::demand::{self, Chosen, Demand};
 use super::facts::{self, Facts};
@@ -31,13 +32,29 @@ pub(super) struct Described<'a> {
     pub outline: Outline,
     pub instants: &'a Instants,
     pub key: u128,
+    /// If it is [widened](Self::widened): the run as it was asked for, and the labels whose values do not matter.
+    narrow: Option<(&'a Described<'a>, String)>,
 }
 
 impl<'a> Described<'a> {
     pub fn new(request: &'a Request<'a>, instants: &'a Instants) -> Result<Self> {
         let outline = request.plan.outline(request.streams)?;
         let key = demand::key(&outline, request.goals, facts::range(instants).map(|range| range.step_ms));
-        Ok(Self { request, outline, instants, key })
+        Ok(Self { request, outline, instants, key, narrow: None })
+    }
+
+    /// The run as one of all that differ only in the values of its labels, if that is another demand than its own.
+    pub fn widened(&'a self) -> Result<Option<Self>> {
+        let Request { plan, streams, goals, .. } = self.request;
+        let Some((plan, labels)) = plan.widened().filter(|_| goals.plan.is_none()) else { return Ok(None) };
+        let outline = plan.outline(streams)?;
+        let key = demand::key(&outline, goals, facts::range(self.instants).map(|range| range.step_ms));
+        Ok((key != self.key).then(|| Self {
+            key: key ^ xxh3_128(labels.as_bytes()),
+            outline,
+            narrow: Some((self, labels)),
+            ..*self
+        }))
     }
 
     pub fn query(&self, facts: &[Facts]) -> Query {
@@ -45,7 +62,11 @@ impl<'a> Described<'a> {
             let (stored, events_per_s) = facts::stored(self.request.streams, &read.scan.stream);
             facts::scan(read, stored, self.instants.last().unwrap_or(stored.last()), events_per_s)
         });
-        Query { range: facts::range(self.instants), ..query }
+        let name = match &self.narrow {
+            Some((_, labels)) => format!("{}, for any {labels}", query.name),
+            None => query.name,
+        };
+        Query { name, range: facts::range(self.instants), ..query }
     }
 
     /// The event times that each scan reads.
@@ -58,18 +79,30 @@ impl<'a> Described<'a> {
     pub fn observe(&self) -> Vec<Facts> {
         let Request { streams, options, .. } = self.request;
         let _runtime = RUNTIME.enter();
-        let observe = |target: &Target| match target.reads.first() {
-            Some(read) => {
-                facts::observe(target, times(&read.scan, self.instants.span(), streams), streams, options)
-            }
-            None => Facts::default(),
-        };
-        self.outline.targets.iter().map(observe).collect()
+        let times = |target: &Target| Some(times(&target.reads.first()?.scan, self.instants.span(), streams));
+        if let Some((narrow, _)) = &self.narrow {
+            // A sample of all values would cost as much as their summary saves.
+            let widen = |(facts, target): (Facts, &Target)| Facts {
+                breadth: times(target).and_then(|times| target.breadth(streams, times).ok()),
+                ..facts
+            };
+            return narrow.observe().into_iter().zip(&self.outline.targets).map(widen).collect();
+        }
+        let observe = |target| times(target).map(|times| facts::observe(target, times, streams, options));
+        self.outline.targets.iter().map(|target| observe(target).unwrap_or_default()).collect()
     }
 
     pub fn demand(&self, query: Query) -> Demand {
         let Request { streams, options, recompile, .. } = self.request;
-        Demand::new(query, streams, Arc::clone(recompile), options.clone(), Instant::now())
+        let mut demand = Demand::new(query, streams, Arc::clone(recompile), options.clone(), Instant::now());
+        if self.narrow.is_some() {
+            let recompile = Arc::clone(recompile);
+            let widened = |plan: Plan| plan.widened().map_or(plan, |(widened, _)| widened);
+            demand.recompile = Arc::new(move |streams| recompile(streams).map(widened));
+            // The steps of one value are of no use to another.
+            demand.new_steps = facts::range(self.instants).map_or(1.0, |range| range.steps);
+        }
+        demand
     }
 
     pub fn bounds(&self, chosen: &Chosen) -> Vec<Bound> {
@@ -91,7 +124,9 @@ impl Planning {
     /// How a run at `instants` would be answered, and why. This needs a deep stack.
     pub fn explain(&self, request: &Request<'_>, instants: &Instants) -> Result<Report> {
         let run = Described::new(request, instants)?;
-        let report = self.report(request.streams, |key, _| key == run.key);
+        let wide =
+            run.widened()?.map(|wide| wide.key).filter(|&wide| self.workload.lock().is_summarised(wide));
+        let report = self.report(request.streams, |key, _| key == wide.unwrap_or(run.key));
         if !report.queries.is_empty() {
             return Ok(report);
         }
@@ -117,7 +152,10 @@ impl Planning {
         if let Some(demand) = self.workload.lock().demands.get_mut(&demand) {
             let took_ms = took.as_secs_f64() * 1e3;
             demand.measured_ms = Some(demand.measured_ms.map_or(took_ms, |before| before.midpoint(took_ms)));
-            demand.new_steps = demand.new_steps.midpoint(new_steps);
+            // No steps were kept for the runs that it was learnt from, so those say nothing about the next.
+            if demand.was_learnt_before() {
+                demand.new_steps = demand.new_steps.midpoint(new_steps);
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bifrons_engine::summaries::{Target, Vintage};
 use bifrons_engine::{Grid, Instants, Options, Plan, Span, Streams};
-use bifrons_planner::{Bound, Goals, Steps};
+use bifrons_planner::{Bound, Goals, Query, Steps};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::demand::{self, Chosen};
@@ -47,8 +47,9 @@ struct Reuse {
 impl Planning {
     /// Learns from a run at `instants`, and plans it. This needs a deep stack.
     pub fn admit(self: &Arc<Self>, request: Request<'_>, instants: &Instants) -> Result<Admitted> {
-        let (began, described) = (Instant::now(), Described::new(&request, instants)?);
-        let chosen = self.choose(&described);
+        let (began, own) = (Instant::now(), Described::new(&request, instants)?);
+        let wide = own.widened()?;
+        let (described, chosen) = self.choose(&own, wide.as_ref());
         let bounds = chosen.iter().flat_map(|chosen| described.bounds(chosen)).collect::<Vec<_>>();
         let is_kept = chosen.as_ref().is_some_and(|chosen| chosen.steps != Steps::Computed)
             || request.goals.plan.is_none() && self.workload.lock().is_like_a_panel(described.key);
@@ -61,17 +62,17 @@ impl Planning {
             }
             _ => None,
         };
-        let Described { outline, key, .. } = described;
-        let Request { mut plan, streams, options, .. } = request;
+        let (outline, key) = (&described.outline, described.key);
+        let (mut plan, streams, options) = (request.plan.clone(), request.streams, request.options.clone());
         let mut extensions = Vec::new();
         if let Some(Chosen { decisions, retentions_ms, .. }) = chosen {
-            plan = plan.decided(&outline, &decisions)?;
-            for (index, (target, decision)) in outline.targets.into_iter().zip(decisions).enumerate() {
+            plan = plan.decided(outline, &decisions)?;
+            for (index, (target, decision)) in outline.targets.iter().zip(decisions).enumerate() {
                 let own =
                     decision.stored.filter(|stored| target.shape.as_ref() == Some(&stored.summary().shape));
                 let (demand, retention_ms) = (key, retentions_ms[index]);
                 extensions.extend(own.map(|stored| {
-                    (target, Extension { stored, demand, index, times: Span::NEVER, retention_ms })
+                    (target.clone(), Extension { stored, demand, index, times: Span::NEVER, retention_ms })
                 }));
             }
         }
@@ -92,12 +93,36 @@ impl Planning {
         })
     }
 
-    /// How a run is answered, unless that is plainly from its events.
-    fn choose(self: &Arc<Self>, run: &Described<'_>) -> Option<Chosen> {
-        let Request { streams, goals, .. } = run.request;
-        if run.outline.targets.is_empty() || run.instants.first().is_none() {
-            return None;
+    /// The demand that a run belongs to, and how it is answered, unless that is plainly from its events.
+    ///
+    /// A run also counts towards the `wide` demand of all values of its labels, until its own is learnt. Once the wide
+    /// one has a summary, it takes the runs of every value.
+    fn choose<'a>(
+        self: &Arc<Self>,
+        own: &'a Described<'a>,
+        wide: Option<&'a Described<'a>>,
+    ) -> (&'a Described<'a>, Option<Chosen>) {
+        if own.outline.targets.is_empty() || own.instants.first().is_none() {
+            return (own, None);
         }
+        if let Some(wide) = wide.filter(|_| self.home.is_some()) {
+            let workload = self.workload.lock();
+            let is_own = workload.demands.get(&own.key).is_some_and(|demand| demand.is_learnt(1));
+            let counts = !is_own || workload.is_summarised(wide.key);
+            drop(workload);
+            if counts && let Some(chosen) = self.learn(wide).1.filter(Chosen::reads_a_summary) {
+                return (wide, Some(chosen));
+            }
+        }
+        let (query, chosen) = self.learn(own);
+        let has_summaries = || self.shelf().is_some_and(|shelf| !shelf.all().is_empty());
+        let has_goals = *own.request.goals != Goals::default();
+        (own, chosen.or_else(|| (has_goals || has_summaries()).then(|| self.alone(query))))
+    }
+
+    /// Notes a run. Gives it as a query by itself, and how its demand is answered if that has been learnt.
+    fn learn(self: &Arc<Self>, run: &Described<'_>) -> (Query, Option<Chosen>) {
+        let Request { streams, goals, .. } = run.request;
         let known = self
             .workload
             .lock()
@@ -127,9 +152,7 @@ impl Planning {
                 self.keep_up();
             }
         }
-        let chosen = self.workload.lock().demands.get(&run.key).and_then(|demand| demand.chosen.clone());
-        let has_summaries = || self.shelf().is_some_and(|shelf| !shelf.all().is_empty());
-        chosen.or_else(|| (has_goals || has_summaries()).then(|| self.alone(query)))
+        (query, self.workload.lock().chosen(run.key).cloned())
     }
 }
 
@@ -176,8 +199,6 @@ impl Admitted {
                 }
             }
         }
-        // The run that first finds no steps says nothing about how many the next will.
-        self.new_steps = if self.found.is_some() { self.new_steps } else { 1.0 };
         Ok(stages)
     }
 

@@ -44,6 +44,16 @@ impl Workload {
         own.is_some_and(|own| self.demands.values().filter(is_panel).any(|panel| panel.is_like(own)))
     }
 
+    /// How a demand is answered, once it has been learnt.
+    pub fn chosen(&self, key: u128) -> Option<&Chosen> {
+        self.demands.get(&key)?.chosen.as_ref()
+    }
+
+    /// Whether a demand has been learnt, and is answered from a summary.
+    pub fn is_summarised(&self, key: u128) -> bool {
+        self.chosen(key).is_some_and(Chosen::reads_a_summary)
+    }
+
     pub fn make_room(&mut self) {
         if self.demands.len() >= DEMANDS_MAX {
             let learnt = self.demands.iter().filter(|(_, demand)| demand.live.is_none());

@@ -61,6 +61,18 @@ impl Target {
         Ok(Some(Sample { rows, groups: groups.num_rows(), bytes }))
     }
 
+    /// How many times as many runs its summary reads within `times` as it does itself.
+    pub fn breadth(&self, streams: &Streams, times: Span) -> Result<f64> {
+        let Body::Aggregate { input, .. } = &self.body else { return Ok(1.0) };
+        let Some(Flow { scan, opened, .. }) = Flow::of(input, &*self.language, None)? else { return Ok(1.0) };
+        let count = |source| {
+            let Some(source) = self.language.runs(source)? else { return Ok(1.0) };
+            let runs = source.open(streams, std::slice::from_ref(&scan.stream), times)?;
+            Result::<_>::Ok(runs.count().max(1) as f64)
+        };
+        Ok(count(&opened)? / count(&scan.source)?)
+    }
+
     /// Brings a summary of this aggregate's own shape up to `streams`, which must be synced. It then covers as much
     /// of `wanted` as has events, and nothing before `oldest_ms`. If another is doing the same, this does nothing.
     pub async fn extend(

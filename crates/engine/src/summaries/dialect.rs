@@ -68,6 +68,20 @@ pub struct Opened {
     pub times: Span,
 }
 
+impl Opened {
+    /// A scan as it is, whose columns hold what their names say.
+    pub fn unchanged(scan: Scan, fields: &[FieldRef]) -> Self {
+        Self {
+            fields: fields.to_vec(),
+            contents: fields.iter().map(|field| field.name().clone()).collect(),
+            selection: scan.source.clone(),
+            predicates: Vec::new(),
+            times: Span::ALWAYS,
+            scan,
+        }
+    }
+}
+
 /// The defaults suit a language whose values are plain Arrow, and of whose functions nothing is known.
 pub trait Dialect: Debug + Send + Sync {
     /// What the function of a [`Call`](crate::Call) computes.
@@ -88,14 +102,7 @@ pub trait Dialect: Debug + Send + Sync {
 
     /// Opens a scan. It may only be widened, with `predicates` to make up for that, if `may_widen` says so.
     fn open(&self, scan: &Scan, fields: &[FieldRef], _may_widen: bool) -> Result<Opened> {
-        Ok(Opened {
-            scan: scan.clone(),
-            fields: fields.to_vec(),
-            contents: fields.iter().map(|field| field.name().clone()).collect(),
-            selection: scan.source.clone(),
-            predicates: Vec::new(),
-            times: Span::ALWAYS,
-        })
+        Ok(Opened::unchanged(scan.clone(), fields))
     }
 
     /// A column as floats. A null is passed over.

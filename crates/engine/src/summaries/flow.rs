@@ -31,6 +31,8 @@ const CONTENT_BYTES_MAX: usize = 200;
 pub(super) struct Flow {
     /// The scan at its bottom.
     pub(super) scan: Scan,
+    /// The source that a summary reads in place of that scan's.
+    pub(super) opened: String,
     /// The only event times that it reads. Like a window, they are no part of what a summary holds.
     pub(super) times: Span,
     /// The constant data that it is joined with.
@@ -76,10 +78,12 @@ impl Flow {
         let opened =
             language.dialect().open(scan, values(bottom.schema().fields()), unjoined == steps.len())?;
         let names = opened.fields.iter().map(|field| field.name().clone());
+        let source = opened.scan.source.clone();
         let relation =
             window.map(|window| Relation::scan(Scan { window, ..opened.scan }, opened.fields.clone()));
         let mut flow = Self {
             scan: scan.clone(),
+            opened: source,
             times: opened.times,
             joined: Vec::new(),
             rows: vec![format!("{:?} {}", scan.cluster, opened.selection)],

@@ -20,6 +20,7 @@ fn sum(keys: &[&str]) -> Query {
         arrival: Arrival::Mixed,
         events_per_s: 1e4,
         arriving_per_s: 1e4,
+        breadth: 1.0,
         row_bytes: 24.0,
         range_ms: HOUR,
         offset_ms: 0,

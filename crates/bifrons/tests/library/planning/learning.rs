@@ -14,6 +14,7 @@ use crate::live::rig::{Rig, block_on};
 pub const TESTS: Tests = &[
     ("a_repeat_is_learnt_by_its_shape_and_forgotten", a_repeat_is_learnt_by_its_shape_and_forgotten),
     ("arriving_events_are_summarised_without_a_query", arriving_events_are_summarised_without_a_query),
+    ("other_label_values_share_a_summary", other_label_values_share_a_summary),
     ("a_panel_reuses_its_steps", a_panel_reuses_its_steps),
     ("a_live_plan_changes_without_a_gap", a_live_plan_changes_without_a_gap),
 ];
@@ -96,6 +97,37 @@ fn arriving_events_are_summarised_without_a_query() -> Result<()> {
     load(&store, Language::Sql, &events(1, 100..240, 5000, 9))?;
     wait_until("the summary grows", || files(&folder) > before)?;
     ask(&store, text, Bounds::default()).map(drop)
+}
+
+/// No selector is asked for twice, so only a summary of the whole metric can be learnt.
+fn other_label_values_share_a_summary() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let store = busy(Store::open(&folder)?, Duration::from_secs(600));
+    load(&store, Language::Promql, &events(0, 0..600, 30_000, 8))?;
+    let ask = |picks: &str, minute: i64| {
+        let question = Question {
+            text: format!("max by (lane) (avg_over_time(speed{{{picks}}}[8h]))"),
+            timing: Timing::Instant(START_MS + minute * MINUTE_MS + 1234),
+            lookback_ms: None,
+            goals: Goals::default(),
+        };
+        let (answer, plain) =
+            (block_on(store.promql(question.clone()))?, block_on(store.overlay().promql(question))?);
+        ensure!(answer == plain, "{picks}: {answer:?} is not {plain:?}");
+        Ok(())
+    };
+    (1..4).try_for_each(|road| ask(&format!("road='r{road}'"), 590 + road))?;
+    let report = store.plan_report();
+    ensure!(
+        report.queries[0].name.ends_with("for any road") && chosen(&report)[0] == "exact+kept",
+        "{report}"
+    );
+    load(&store, Language::Promql, &events(1, 300..301, 50, 12))?;
+    for picks in ["road='r4'", "road='r11'", "road=~'r[25]'", "road!='r1'", "road='none'"] {
+        ask(picks, 595)?;
+    }
+    ensure!(files(&folder).len() == 1 && store.plan_report().queries.len() == 1, "{}", store.plan_report());
+    Ok(())
 }
 
 fn a_panel_reuses_its_steps() -> Result<()> {
