@@ -8,12 +8,31 @@ use bifrons::arrow::datatypes::TimestampMillisecondType;
 use bifrons::input::InputFormat;
 use bifrons::output::{OutputFormat, Writer};
 use bifrons::term::Spelled;
-use bifrons::{Bounds, LoadOptions, Query, Source, Store};
+use bifrons::{Bounds, Goals, Language, LoadOptions, Query, QueryOptions, Source, Store};
 use bifrons_oracle::{Data, Options, Row, Table, event_lines};
 use oxrdf::NamedNode;
 
 /// The engine's answer to what the oracle's [`bifrons_oracle::evaluate`] is asked.
 pub fn evaluate(text: &str, data: &Data, options: Options) -> Result<Table> {
+    table(&loaded(data)?.prepare(text, None)?, bounds(options))
+}
+
+/// The same under a named plan, twice: the first run builds what the second reuses.
+pub fn evaluate_by(plan: &str, text: &str, data: &Data, options: Options) -> Result<[Table; 2]> {
+    let goals = Goals { plan: Some(plan.to_owned()), ..Goals::default() };
+    let query = loaded(data)?.prepare_in(
+        Language::Sparql,
+        text,
+        &QueryOptions { goals, ..QueryOptions::default() },
+    )?;
+    Ok([table(&query, bounds(options))?, table(&query, bounds(options))?])
+}
+
+fn bounds(options: Options) -> Bounds {
+    Bounds { from: options.from_ms, to: options.to_ms }
+}
+
+fn loaded(data: &Data) -> Result<Store> {
     let store = Store::scratch();
     for (name, events) in &data.streams {
         let lines = event_lines(events);
@@ -26,7 +45,7 @@ pub fn evaluate(text: &str, data: &Data, options: Options) -> Result<Table> {
     let quads: String = data.graphs.iter().map(|quad| format!("{quad} .\n")).collect();
     let source = Source::reader("static", quads.as_bytes(), InputFormat::NQuads);
     store.load_graphs(vec![(None, source)], &LoadOptions::default())?;
-    table(&store.prepare(text, None)?, Bounds { from: options.from_ms, to: options.to_ms })
+    Ok(store)
 }
 
 /// Static graphs in files.

@@ -1,4 +1,4 @@
-//! Generated queries over generated streams must give the oracle's rows at every instant.
+//! Generated queries over generated streams must give the oracle's rows at every instant, whatever the plan.
 
 use std::env;
 
@@ -10,6 +10,8 @@ use libtest_mimic::Trial;
 use crate::{engine, trial};
 
 const CASES: u64 = 400;
+/// Each case also runs under one of these.
+const PLANS: [&str; 3] = ["kept", "kept+steps", "rebuilt"];
 
 pub fn trials() -> Result<Vec<Trial>> {
     let setting = |name, default| match env::var(name) {
@@ -22,7 +24,11 @@ pub fn trials() -> Result<Vec<Trial>> {
 
 fn run(seed: u64) -> Result<()> {
     let case = Case::new(seed);
-    let check =
-        || compare(&case.expected()?, &engine::evaluate(&case.query, &case.data, case.options)?, case.order);
+    let check = || {
+        let (expected, plan) = (case.expected()?, PLANS[seed as usize % PLANS.len()]);
+        compare(&expected, &engine::evaluate(&case.query, &case.data, case.options)?, case.order)?;
+        let planned = engine::evaluate_by(plan, &case.query, &case.data, case.options)?;
+        planned.iter().try_for_each(|rows| compare(&expected, rows, case.order)).context(plan)
+    };
     check().map_err(|error| anyhow!("BIFRONS_SEED={seed} BIFRONS_CASES=1\n{error:#}\n{case}"))
 }
