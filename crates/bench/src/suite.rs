@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::output::{say, warn};
 use crate::programs::{Checkout, Product};
 
-const BENCHMARKS: [&str; 6] = ["backtest", "rdf", "sql", "promql", "metrics", "planner"];
+const BENCHMARKS: [&str; 7] = ["backtest", "rdf", "sql", "features", "promql", "metrics", "planner"];
 /// How much of a failed script's last words goes into the report.
 const FAILURE_LINES: usize = 12;
 
