@@ -21,6 +21,27 @@ impl Groups {
         Ok(Self::new(pairs(&numbers), table.len(), rank))
     }
 
+    /// The same with only the first `count` rows of each group, which saves sorting the others.
+    pub fn first_by<R: Ord>(
+        keys: &[ArrayRef],
+        rows: usize,
+        count: usize,
+        rank: impl Fn(u32) -> R,
+    ) -> Result<Self> {
+        let (mut all, mut first) =
+            (Self::by(keys, rows, |_| ())?, Self { starts: vec![0], rows: Vec::new() });
+        for bounds in all.starts.windows(2) {
+            let mut own = &mut all.rows[bounds[0] as usize..bounds[1] as usize];
+            if count < own.len() {
+                own = own.select_nth_unstable_by_key(count, |&row| (rank(row), row)).0;
+            }
+            own.sort_unstable_by_key(|&row| (rank(row), row));
+            first.rows.extend_from_slice(own);
+            first.starts.push(first.rows.len() as u32);
+        }
+        Ok(first)
+    }
+
     /// The rows of each key, in the order in which the keys first appear.
     pub fn iter(&self) -> impl Iterator<Item = &[u32]> {
         self.starts.windows(2).map(|bounds| &self.rows[bounds[0] as usize..bounds[1] as usize])

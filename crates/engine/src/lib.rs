@@ -21,6 +21,7 @@ mod columns;
 mod custom;
 mod density;
 mod describe;
+mod entries;
 mod evaluator;
 mod exec;
 mod groups;

@@ -15,6 +15,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 
 use crate::Result;
 use crate::columns::{flat_field, positions, values};
+use crate::entries::per_entry;
 use crate::exec::{Held, Operator, OperatorExec};
 use crate::language::Language;
 use crate::node::{JoinKind, Node, Step};
@@ -61,7 +62,7 @@ pub(crate) struct Width {
 pub(crate) async fn plan(plan: &Plan, width: Width) -> Result<Arc<dyn ExecutionPlan>> {
     let planner = Planner { language: Arc::clone(&plan.language), readers: plan.readers.clone(), width };
     DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(planner)])
-        .create_physical_plan(&plan.logical, &*SESSION)
+        .create_physical_plan(&per_entry(plan.logical.clone())?, &*SESSION)
         .await
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use anyhow::{Result, ensure};
 use bifrons::input::InputFormat;
-use bifrons::{Bounds, Error, LoadOptions, Source, Store};
+use bifrons::{Bounds, Error, Language, LoadOptions, QueryOptions, Source, Store};
 use itertools::Itertools;
 use libtest_mimic::Trial;
 
@@ -14,8 +14,9 @@ use crate::trial;
 
 pub fn trials() -> Vec<Trial> {
     type Test = fn() -> Result<()>;
-    let tests: [(&str, Test); 4] = [
+    let tests: [(&str, Test); 5] = [
         ("slices_and_cores_change_no_answer", slices_and_cores_change_no_answer),
+        ("the_first_rows_of_many_are_those_of_a_sort", the_first_rows_of_many_are_those_of_a_sort),
         ("terms_outlive_the_lexicon", terms_outlive_the_lexicon),
         ("a_query_beyond_the_memory_limit_fails_alone", a_query_beyond_the_memory_limit_fails_alone),
         ("the_deepest_queries_run_or_are_refused", the_deepest_queries_run_or_are_refused),
@@ -82,6 +83,29 @@ fn slices_and_cores_change_no_answer() -> Result<()> {
             rows(&store, &format!("REGISTER ISTREAM :o AS SELECT ?s ?v {rest}"))?
                 == entered.into_iter().sorted().collect_vec()
         );
+    }
+    Ok(())
+}
+
+/// A limit drops rows as they come, by comparing them with the last of the best so far.
+fn the_first_rows_of_many_are_those_of_a_sort() -> Result<()> {
+    let (store, mut random, mut text) =
+        (Store::scratch(), fastrand::Rng::with_seed(3), "time,name,value\n".to_owned());
+    for time in 0..60_000 {
+        let value = if random.u16(..5000) == 0 { String::new() } else { random.u16(..3000).to_string() };
+        writeln!(text, "{},n{},{value}", 1_700_000_000_000_i64 + time, random.u8(..))?;
+    }
+    store.load("t", vec![Source::reader("t", text.as_bytes(), InputFormat::Csv)], &LoadOptions::default())?;
+    let rows = |text: String| {
+        let query = store.prepare_in(Language::Sql, &text, &QueryOptions::default())?;
+        let batches: Vec<_> = query.run(Bounds::default())?.try_collect()?;
+        anyhow::Ok(batches.iter().flat_map(|batch| render(batch, query.shape())).collect_vec())
+    };
+    for order in
+        ["value, time", "value DESC, name, time", "value NULLS FIRST, time DESC", "name DESC, value, time"]
+    {
+        let sorted = format!("SELECT * FROM t ORDER BY {order}");
+        ensure!(rows(format!("{sorted} LIMIT 30 OFFSET 2"))? == rows(sorted)?[2..32], "{order}");
     }
     Ok(())
 }

@@ -3,13 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::{SortColumn, SortOptions, lexsort_to_indices, take_record_batch};
+use arrow::array::{RecordBatch, Scalar, UInt32Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp::{gt, lt, not_distinct};
+use arrow::compute::{SortColumn, SortOptions, filter_record_batch, lexsort_to_indices, take_record_batch};
+use arrow::row::{RowConverter, SortField};
 use futures::TryStreamExt;
 
 use crate::Result;
-use crate::columns::{BATCH_ROWS, Spans, concatenate, gather, pick, positions, values};
+use crate::columns::{BATCH_ROWS, SINCE, Spans, UNTIL, concatenate, gather, pick, positions, values};
 use crate::exec::{Blocking, Held, Run};
+use crate::groups::Groups;
 use crate::keys::KeyTable;
 use crate::node::{Limit, Order};
 use crate::ordered::in_order;
@@ -26,7 +30,7 @@ impl Blocking for LimitOperator {
         let Limit { groups, order, skip, keep } = &self.limit;
         let held =
             if self.constant && groups.is_empty() { self.best(run).await? } else { run.collect(0).await? };
-        let rows = sorted(&held.rows, order, None)?;
+        let rows = sorted(&contenders(&held.rows, &self.limit)?, order, None)?;
         let mut keys = KeyTable::default();
         let owners = keys.intern(&pick(&rows, &positions(rows.schema_ref(), groups)?), rows.num_rows())?;
         let spans: Vec<_> = Spans::of(&rows).iter().collect();
@@ -57,18 +61,57 @@ impl LimitOperator {
             run.hold(sorted(&concatenate(&run.schema, batches)?, &self.limit.order, Some(wanted))?)
         };
         let (mut batches, mut pending, mut rows) = (in_order(run.inputs(0)?), Vec::new(), 0);
-        while let Some(batch) = batches.try_next().await? {
+        let mut bar = None;
+        while let Some(mut batch) = batches.try_next().await? {
+            if let Some(bar) = &bar {
+                batch = ahead_of(bar, batch, &self.limit.order)?;
+            }
             rows += batch.num_rows();
-            pending.push(batch);
+            // Flat, a few rows do not hold on to their part's dictionaries.
+            pending.push(concatenate(&run.schema, &[batch])?);
             if self.limit.order.is_empty() && rows >= wanted {
                 break;
             }
             if rows / 2 > wanted.max(BATCH_ROWS) {
-                (pending, rows) = (vec![cut(&pending)?.rows.clone()], wanted);
+                let best = cut(&pending)?.rows.clone();
+                bar = wanted.checked_sub(1).map(|last| best.slice(last, 1));
+                (pending, rows) = (vec![best], wanted);
             }
         }
         cut(&pending)
     }
+}
+
+/// The rows that can be among the first. Those of one group and span come and go together, so only their own first
+/// ones can.
+fn contenders(rows: &RecordBatch, Limit { groups, order, skip, keep }: &Limit) -> Result<RecordBatch> {
+    let wanted = skip.saturating_add(*keep);
+    if order.is_empty() || wanted >= rows.num_rows() / 2 {
+        return Ok(rows.clone());
+    }
+    let keys = positions(rows.schema_ref(), &[groups, &[SINCE, UNTIL].map(String::from)[..]].concat())?;
+    let field =
+        |key: &Order| SortField::new_with_options(rows[&*key.column].data_type().clone(), options(key));
+    let columns: Vec<_> = order.iter().map(|key| Arc::clone(&rows[&*key.column])).collect();
+    let ranks = RowConverter::new(order.iter().map(field).collect())?.convert_columns(&columns)?;
+    let first = Groups::first_by(&pick(rows, &keys), rows.num_rows(), wanted, |row| ranks.row(row as usize))?;
+    Ok(take_record_batch(rows, &UInt32Array::from(first.into_rows()))?)
+}
+
+/// The rows that may come before the one row of `bar`.
+fn ahead_of(bar: &RecordBatch, rows: RecordBatch, order: &[Order]) -> Result<RecordBatch> {
+    let mut kept = BooleanBuffer::new_unset(rows.num_rows());
+    for key in order.iter().rev() {
+        let (own, bar) = (&rows[&*key.column], Scalar::new(&bar[&*key.column]));
+        if own.data_type().is_nested() {
+            return Ok(rows);
+        }
+        let (ahead, nulls) = if key.descending { gt(own, &bar)? } else { lt(own, &bar)? }.into_parts();
+        // The sort decides about nulls.
+        let ahead = nulls.iter().fold(ahead, |ahead, nulls| &ahead | &!nulls.inner());
+        kept = &ahead | &(not_distinct(own, &bar)?.values() & &kept);
+    }
+    Ok(filter_record_batch(&rows, &kept.into())?)
 }
 
 /// The first `limit` rows in `order`.
@@ -78,12 +121,13 @@ pub(crate) fn sorted(rows: &RecordBatch, order: &[Order], limit: Option<usize>) 
         return Ok(rows.slice(0, limit));
     }
     let column = |key: &Order| {
-        let options = SortOptions { descending: key.descending, nulls_first: !key.descending };
-        Ok(SortColumn {
-            values: Arc::clone(rows.column(rows.schema().index_of(&key.column)?)),
-            options: Some(options),
-        })
+        let values = Arc::clone(rows.column(rows.schema().index_of(&key.column)?));
+        Ok(SortColumn { values, options: Some(options(key)) })
     };
     let columns = order.iter().map(column).collect::<Result<Vec<_>>>()?;
     Ok(take_record_batch(rows, &lexsort_to_indices(&columns, Some(limit))?)?)
+}
+
+fn options(key: &Order) -> SortOptions {
+    SortOptions { descending: key.descending, nulls_first: !key.descending }
 }

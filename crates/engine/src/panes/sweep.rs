@@ -203,6 +203,36 @@ impl Sweep {
         results
     }
 
+    /// The same for the quantile at `fraction`, for which only the first, the last and the two values around it need be
+    /// in their places. That saves the sorting where no pane is in two stretches.
+    pub fn around<V: Clone, T>(
+        &self,
+        fraction: f64,
+        states: &[Vec<V>],
+        compare: impl Fn(&V, &V) -> Ordering,
+        mut map: impl FnMut(&[V]) -> T,
+    ) -> Vec<T> {
+        if self.covers.iter().any(|cover| cover.len() > 1) {
+            return self.sorted(states, compare, map);
+        }
+        let (mut values, mut results) = (Vec::new(), Vec::with_capacity(self.stretches));
+        self.walk(|entered, _| {
+            values.clear();
+            entered.iter().for_each(|&pane| values.extend_from_slice(&states[pane as usize]));
+            let last = values.len().saturating_sub(1);
+            let (rank, count) = (last.min((fraction * last as f64) as usize), values.len());
+            for (among, place) in
+                [(0..count, rank), (0..rank, 0), (rank + 1..count, rank + 1), (rank + 2..count, last)]
+            {
+                if among.contains(&place) {
+                    values[among.clone()].select_nth_unstable_by(place - among.start, &compare);
+                }
+            }
+            results.push(map(&values));
+        });
+        results
+    }
+
     /// Visits each stretch with the panes that have entered and left since the one before.
     pub(crate) fn walk(&self, mut visit: impl FnMut(&[u32], &[u32])) {
         let ends = self.panes.iter().zip(&self.covers).map(|(&pane, cover)| (pane, cover.end));

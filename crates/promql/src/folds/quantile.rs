@@ -81,7 +81,7 @@ impl Fold for Quantile {
     fn finish(&self, states: &[Vec<i64>], sweep: &Sweep) -> ArrayRef {
         let quantile =
             |keys: &[i64]| interpolate(self.0, keys.len(), |low, high| [keys[low], keys[high]].map(value_of));
-        column(sweep.sorted(states, Ord::cmp, quantile))
+        column(sweep.around(self.0, states, Ord::cmp, quantile))
     }
 
     /// Where frames overlap little, selecting from each is cheaper than keeping a window sorted.

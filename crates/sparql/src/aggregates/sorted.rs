@@ -42,7 +42,7 @@ impl Fold for Quantile {
             }
             _ => Term::UNBOUND.0,
         };
-        column::from_terms(sweep.sorted(states, f64::total_cmp, quantile))
+        column::from_terms(sweep.around(self.fraction, states, f64::total_cmp, quantile))
     }
 }
 

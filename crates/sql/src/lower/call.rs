@@ -4,20 +4,26 @@ use arrow::datatypes::DataType;
 use bifrons_engine::{Call, Result};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::AggregateFunctionParams;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, ExprSchemable, lit, when};
 
 use super::lowered::Lowered;
-use crate::folds::Function;
+use crate::folds::{Function, Kind};
 
 /// A call of an aggregate whose states merge.
 pub(super) struct Native {
     pub(super) function: Function,
     /// Null in the rows that do not count.
     pub(super) argument: Option<Expr>,
+    /// What [`Function::Best`] goes by.
+    rank: Option<(Expr, Kind)>,
 }
 
 impl Native {
     pub(super) fn of(name: &str, call: &AggregateFunctionParams, schema: &DFSchema) -> Option<Self> {
+        if name == "first_value" {
+            return Self::best(call, schema);
+        }
         let (mut argument, rest) = call.args.split_first()?;
         let is_integer = |value: &Expr| {
             value.get_type(schema).is_ok_and(|own| own.is_integer() && own != DataType::UInt64)
@@ -73,15 +79,46 @@ impl Native {
             }
             None => Some(argument.clone()).filter(|_| !counts_all),
         };
-        Some(Self { function, argument })
+        Some(Self { function, argument, rank: None })
+    }
+
+    /// `first_value` in the order of one key, if it passes over nulls, as it does when it stands for `max_by`.
+    fn best(call: &AggregateFunctionParams, schema: &DFSchema) -> Option<Self> {
+        let ([value], [by]) = (&call.args[..], &call.order_by[..]) else { return None };
+        let mut conditions = call.filter.as_deref().map(split_conjunction).unwrap_or_default();
+        let guards = [value, &by.expr].map(|own| own.clone().is_not_null());
+        for (own, guard) in [value, &by.expr].into_iter().zip(&guards) {
+            if own.nullable(schema).ok()? && !conditions.contains(&guard) {
+                return None;
+            }
+        }
+        conditions.retain(|condition| !guards.contains(condition));
+        let kind = |value: &Expr| match value.get_type(schema).ok()? {
+            DataType::Utf8 => Some(Kind::Text),
+            DataType::Float64 => Some(Kind::Float),
+            DataType::Int64 | DataType::Int32 | DataType::Timestamp(..) => Some(Kind::Integer),
+            _ => None,
+        };
+        let argument = match conjunction(conditions.into_iter().cloned()) {
+            Some(filter) => when(filter, value.clone()).end().ok()?,
+            None => value.clone(),
+        };
+        Some(Self {
+            function: Function::Best { value: kind(value)?, is_largest: !by.asc },
+            argument: Some(argument),
+            rank: Some((by.expr.clone(), kind(&by.expr).filter(|&kind| kind != Kind::Text)?)),
+        })
     }
 
     /// The call over columns of `input`, which gets them.
     pub(super) fn bind(&self, input: &mut Lowered) -> Result<Call> {
-        let arguments = match (&self.argument, self.function.argument()) {
+        let mut arguments = match (&self.argument, self.function.argument()) {
             (Some(value), Some(data_type)) => vec![input.column_as(value, &data_type)?],
             (value, _) => input.columns(value.as_slice())?,
         };
+        if let Some((rank, kind)) = &self.rank {
+            arguments.push(input.column_as(rank, &kind.data_type())?);
+        }
         Ok(Call { function: self.function.to_string(), arguments })
     }
 }

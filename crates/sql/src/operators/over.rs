@@ -135,12 +135,16 @@ impl Over {
         let order: Vec<_> = self.order.iter().map(|key| column(&key.column)).collect();
         let order = RowConverter::new(self.order.iter().map(field).collect())?.convert_columns(&order)?;
         let rank = |row: u32| (!self.order.is_empty()).then(|| order.row(row as usize));
-        let groups = Groups::by(&self.keys.iter().map(column).collect::<Vec<_>>(), input.num_rows(), rank)?;
+        let keys: Vec<_> = self.keys.iter().map(column).collect();
+        let groups = match self.first_rows {
+            Some(count) => Groups::first_by(&keys, input.num_rows(), count, rank)?,
+            None => Groups::by(&keys, input.num_rows(), rank)?,
+        };
 
         let (mut rows, mut partitions, mut peers) =
             (Vec::with_capacity(input.num_rows()), Vec::new(), Vec::new());
         let needs_peers = self.needs(|bound| bound == Bound::Peers);
-        for own in groups.iter().map(|own| &own[..own.len().min(self.first_rows.unwrap_or(usize::MAX))]) {
+        for own in groups.iter() {
             partitions.push(rows.len()..rows.len() + own.len());
             rows.extend_from_slice(own);
             for equal in own.chunk_by(|&a, &b| rank(a) == rank(b)).take_while(|_| needs_peers) {

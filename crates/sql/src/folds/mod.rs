@@ -2,6 +2,8 @@
 //!
 //! All pass over nulls, and all but the counts are null without a value. NaN is larger than any number.
 
+mod best;
+
 use std::cmp::Ordering;
 use std::fmt::{self, Debug};
 use std::str::FromStr;
@@ -35,10 +37,33 @@ pub(crate) enum Function {
     },
     /// Between the two nearest values.
     Quantile(f64),
+    /// The value in the row whose second argument, an integer or a float, is the largest or the smallest.
+    Best {
+        value: Kind,
+        is_largest: bool,
+    },
+}
+
+/// The types that values are brought to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Integer,
+    Float,
+    Text,
+}
+
+impl Kind {
+    pub(crate) fn data_type(self) -> DataType {
+        match self {
+            Self::Integer => DataType::Int64,
+            Self::Float => DataType::Float64,
+            Self::Text => DataType::Utf8,
+        }
+    }
 }
 
 impl Function {
-    const NAMED: [(&str, Self); 16] = [
+    const NAMED: [(&str, Self); 22] = [
         ("count", Self::Count),
         ("count distinct", Self::CountDistinct),
         ("sum", Self::Sum),
@@ -55,6 +80,12 @@ impl Function {
         ("var_pop", Self::Spread { is_root: false, is_sample: false }),
         ("stddev", Self::Spread { is_root: true, is_sample: true }),
         ("stddev_pop", Self::Spread { is_root: true, is_sample: false }),
+        ("min_by", Self::Best { value: Kind::Float, is_largest: false }),
+        ("max_by", Self::Best { value: Kind::Float, is_largest: true }),
+        ("integer min_by", Self::Best { value: Kind::Integer, is_largest: false }),
+        ("integer max_by", Self::Best { value: Kind::Integer, is_largest: true }),
+        ("text min_by", Self::Best { value: Kind::Text, is_largest: false }),
+        ("text max_by", Self::Best { value: Kind::Text, is_largest: true }),
     ];
 
     pub(crate) fn is_count(self) -> bool {
@@ -69,6 +100,7 @@ impl Function {
                 Some(DataType::Int64)
             }
             Self::TextMin | Self::TextMax => Some(DataType::Utf8),
+            Self::Best { value, .. } => Some(value.data_type()),
             _ => Some(DataType::Float64),
         }
     }
@@ -96,6 +128,7 @@ impl Function {
             Self::TextMax => Arc::new(TextExtreme(Ordering::Greater)),
             Self::Spread { is_root, is_sample } => Arc::new(Spread { is_root, is_sample }),
             Self::Quantile(fraction) => Arc::new(Quantile(fraction)),
+            Self::Best { value, is_largest } => best::fold(value, is_largest),
         }
     }
 }
@@ -158,9 +191,20 @@ fn floats(results: &[Option<f64>]) -> ArrayRef {
     Arc::new(array::<Float64Type>(results))
 }
 
-/// A float as an integer with the same order, and back.
+/// A float as an integer with the same order.
 #[inline(always)]
-fn ordered(bits: i64) -> i64 {
+fn rank_of(value: f64) -> i64 {
+    mirrored(canonical(value).to_bits().cast_signed())
+}
+
+#[inline(always)]
+fn float_of(rank: i64) -> f64 {
+    f64::from_bits(mirrored(rank).cast_unsigned())
+}
+
+/// The bits of negative floats count the other way.
+#[inline(always)]
+fn mirrored(bits: i64) -> i64 {
     bits ^ ((bits >> 63).cast_unsigned() >> 1).cast_signed()
 }
 
@@ -302,8 +346,7 @@ impl Fold for Extreme {
     fn add(&self, states: &mut [Option<i64>], panes: &[u32], arguments: &[ArrayRef]) {
         let add = |state: &mut Option<i64>, rank: i64| self.merge(state, &Some(rank ^ self.flip));
         if self.is_float {
-            let rank = |value: f64| ordered(canonical(value).to_bits().cast_signed());
-            each_value::<Float64Type, _>(states, panes, arguments, |state, value| add(state, rank(value)));
+            each_value::<Float64Type, _>(states, panes, arguments, |state, value| add(state, rank_of(value)));
         } else {
             each_value::<Int64Type, _>(states, panes, arguments, add);
         }
@@ -317,9 +360,7 @@ impl Fold for Extreme {
     fn finish(&self, states: &[Option<i64>], sweep: &Sweep) -> ArrayRef {
         let ranks = array::<Int64Type>(&sweep.fold(self, states, |state| state.map(|rank| rank ^ self.flip)));
         match self.is_float {
-            true => {
-                Arc::new(ranks.unary::<_, Float64Type>(|rank| f64::from_bits(ordered(rank).cast_unsigned())))
-            }
+            true => Arc::new(ranks.unary::<_, Float64Type>(float_of)),
             false => Arc::new(ranks),
         }
     }
@@ -403,7 +444,7 @@ impl Fold for Quantile {
     }
 
     fn finish(&self, states: &[Vec<f64>], sweep: &Sweep) -> ArrayRef {
-        floats(&sweep.sorted(states, f64::total_cmp, |sorted| {
+        floats(&sweep.around(self.0, states, f64::total_cmp, |sorted| {
             let rank = self.0 * sorted.len().checked_sub(1)? as f64;
             let (lower, upper) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
             Some(if lower == upper { lower } else { lower + rank.fract() * (upper - lower) })
