@@ -4,12 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bifrons_engine::Streams;
-use bifrons_log::{Log, Snapshot};
+use bifrons_engine::summaries::Site;
+use bifrons_log::{BucketOptions, Log, Snapshot, Verified, is_bucket};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use parking_lot::Mutex;
 
 use crate::activity::Activity;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::front::{Front, Unknown};
 use crate::language::{Language, QueryOptions};
 use crate::planning::{Home, Planning, PlanningOptions, Report};
@@ -30,16 +31,27 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the store in `folder` as its one writer. A new or empty folder becomes a store.
-    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let options =
-            bifrons_log::Options { position_in_use: crate::live::position_in_use, ..Default::default() };
-        Ok(Self::over(Log::open_with(&folder, options)?, Some(folder.as_ref()), true))
+    /// Opens a store as its one writer. `location` is a folder or `s3://bucket/prefix`, which becomes a store if it
+    /// is new or empty.
+    pub fn open(location: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(location, &BucketOptions::DEFAULT)
     }
 
-    /// Opens the store in `folder` as it is now, for queries only. This works beside a writer.
-    pub fn open_read_only(folder: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self::over(Log::open_read_only(&folder)?, Some(folder.as_ref()), false))
+    /// The same with other options for a bucket.
+    pub fn open_with(location: impl AsRef<Path>, bucket: &BucketOptions) -> Result<Self> {
+        let (position_in_use, bucket) = (crate::live::position_in_use, bucket.clone());
+        let options = bifrons_log::Options { position_in_use, bucket, ..Default::default() };
+        Ok(Self::over(Log::open_with(&location, options)?, Some(location.as_ref()), true))
+    }
+
+    /// Opens a store as it is now, for queries only. This works beside a writer.
+    pub fn open_read_only(location: impl AsRef<Path>) -> Result<Self> {
+        Self::open_read_only_with(location, &BucketOptions::DEFAULT)
+    }
+
+    /// The same with other options for a bucket.
+    pub fn open_read_only_with(location: impl AsRef<Path>, bucket: &BucketOptions) -> Result<Self> {
+        Ok(Self::over(Log::open_read_only_with(&location, bucket)?, Some(location.as_ref()), false))
     }
 
     /// An empty store that keeps nothing. It lives in memory, and spills to a temporary folder.
@@ -47,9 +59,13 @@ impl Store {
         Self::over(Log::scratch(), None, true)
     }
 
-    fn over(log: Log, folder: Option<&Path>, is_writer: bool) -> Self {
-        let home =
-            Home { snapshots: log.watch(), folder: folder.map(|folder| folder.join("summaries")), is_writer };
+    fn over(log: Log, location: Option<&Path>, is_writer: bool) -> Self {
+        let site = match location {
+            Some(url) if is_bucket(url) => Site::Log(log.downgrade()),
+            Some(folder) => Site::Path(folder.join("summaries")),
+            None => Site::Nowhere,
+        };
+        let home = Home { snapshots: log.watch(), site, is_writer };
         Self {
             planning: Planning::new(PlanningOptions::default(), Some(home)),
             log,
@@ -111,6 +127,21 @@ impl Store {
 
     pub(crate) fn prepared(&self, front: Front, options: &QueryOptions) -> Prepared {
         Prepared { store: self.clone(), front, options: options.clone() }
+    }
+
+    /// Blocks until the bucket has all that was written before this call. A folder has that anyway.
+    pub fn publish(&self) -> Result<()> {
+        Ok(self.log.publish()?)
+    }
+
+    /// Completes when this writer finds that another has taken its bucket over, with what every write then gives.
+    pub async fn fenced(&self) -> Error {
+        self.log.fenced().await.into()
+    }
+
+    /// Reads every segment, and says which are damaged or missing.
+    pub fn verify(&self) -> Result<Verified> {
+        Ok(self.log.snapshot().verify()?)
     }
 
     /// Syncs everything and gives up the writer's lock. Dropping the last clone does the same, but cannot

@@ -48,7 +48,7 @@ impl StreamKind {
             }
             Kind::Table => Some(Self::Table),
             Kind::Metrics => Some(Self::Metrics),
-            Kind::Graph | Kind::Results => None,
+            Kind::Graph | Kind::Results | Kind::Blobs => None,
         }
     }
 

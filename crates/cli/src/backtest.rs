@@ -16,7 +16,8 @@ use crate::progress::Progress;
 
 /// A store with the job's files in it, which leaves that of `--data` as it is.
 pub fn store(job: &Job<'_>) -> Result<Store> {
-    let stored = job.flags.data.as_ref().map(Store::open_read_only).transpose()?;
+    let open = |location| Store::open_read_only_with(location, &job.flags.bucket.options());
+    let stored = job.flags.data.as_ref().map(open).transpose()?;
     let store = stored.as_ref().map_or_else(Store::scratch, Store::overlay);
     job.load(&store, |_| true)?;
     // Only the store itself has its summaries.

@@ -25,7 +25,8 @@ const WATCH_PAUSE: Duration = Duration::from_millis(500);
 /// With a store, this starts at its live end. Otherwise it gives the rows of a backtest, each when it is due.
 pub fn run(job: Job<'_>) -> Result<()> {
     let (store, flags) = (Store::scratch(), job.flags);
-    let mut mirror = flags.data.as_deref().map(|folder| Mirror::open(folder, &store)).transpose()?;
+    let open = |location| Mirror::open(location, &flags.bucket.options(), &store);
+    let mut mirror = flags.data.as_deref().map(open).transpose()?;
     job.load(&store, |path| !is_pipe(path))?;
     let (pipes, files): (Vec<_>, Vec<_>) = job.inputs.iter().partition(|(_, path)| is_pipe(path));
     let pipes = pipes.into_iter().map(|(stream, path)| Pipe::new(&store, stream, path, &flags.reading));

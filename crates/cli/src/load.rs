@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use bifrons::{Loaded, Store};
 use clap::Args;
 use miette::{Result, miette};
+use tracing::level_filters::LevelFilter;
 
+use crate::bucket::WriterFlags;
 use crate::inputs::{Reading, count};
 use crate::remote::{Credentials, Remote};
+use crate::serve::log_to_standard_error;
 use crate::upload;
 
 pub const EXAMPLES: &str = "\
@@ -25,8 +28,8 @@ pub struct Load {
     /// Files of events: a path, a glob, or - for standard input; plain, gzip or zstd
     #[arg(value_name = "PATH")]
     paths: Vec<String>,
-    /// The folder of the store, which is created if need be
-    #[arg(long, value_name = "DIR", required_unless_present = "url")]
+    /// The store: a folder or s3://BUCKET/PREFIX. It is created if need be
+    #[arg(long, value_name = "STORE", required_unless_present = "url")]
     data: Option<PathBuf>,
     /// The server that has the store, such as http://127.0.0.1:8080
     #[arg(long, conflicts_with = "data")]
@@ -35,6 +38,8 @@ pub struct Load {
     credentials: Credentials,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    writer: WriterFlags,
 }
 
 impl Load {
@@ -55,7 +60,8 @@ impl Load {
                 |name: &str, patterns: &[&str]| upload::send_table(&remote, reading, name, patterns);
             return self.load_with(send, replace, || upload::send_graphs(&remote, reading));
         }
-        let store = Store::open(self.data.clone().unwrap_or_default())?;
+        log_to_standard_error(LevelFilter::WARN);
+        let store = Store::open_with(self.data.clone().unwrap_or_default(), &self.writer.options())?;
         self.load_with(
             |stream, patterns| reading.load_stream(&store, stream, patterns),
             |name, patterns| reading.load_table(&store, name, patterns),

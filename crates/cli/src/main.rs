@@ -1,6 +1,8 @@
 //! The `bifrons` command. Results go to standard output, and everything else to standard error.
 
 mod backtest;
+mod bucket;
+mod check;
 mod demo;
 mod destination;
 mod follow;
@@ -60,6 +62,9 @@ enum Command {
     /// Append files to a stream of a store, or keep static tables and graphs there
     #[command(after_help = load::EXAMPLES)]
     Load(load::Load),
+    /// Verify every byte of a store, and name what is damaged
+    #[command(after_help = check::EXAMPLES)]
+    Check(check::Check),
     /// Run queries continuously, behind an HTTP API
     #[command(after_help = serve::EXAMPLES)]
     Serve(serve::Serve),
@@ -78,6 +83,7 @@ fn main() -> ExitCode {
         Command::Explain(run) => run.explain(),
         Command::Plan(plan) => plan.plan(),
         Command::Load(load) => load.load(),
+        Command::Check(check) => check.check(),
         Command::Serve(serve) => serve.serve(),
         Command::Replay(replay) => replay.replay(),
         Command::Completions { shell } => print_completions(shell),

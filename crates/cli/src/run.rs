@@ -15,6 +15,7 @@ use reqwest::header::ACCEPT;
 use serde_json::json;
 use tracing::level_filters::LevelFilter;
 
+use crate::bucket::BucketFlags;
 use crate::inputs::{Reading, named_input};
 use crate::job::{Job, Sinks};
 use crate::query::{GoalFlags, QueryFlags, RuleFlags};
@@ -37,8 +38,8 @@ pub struct Run {
     /// Events of the stream NAME: a path, a glob, or - for standard input; plain, gzip or zstd
     #[arg(long = "input", value_name = "NAME=PATH", value_parser = named_input)]
     pub inputs: Vec<(String, String)>,
-    /// A store to read. An input, table or graph of the same name hides the stored one
-    #[arg(long, value_name = "DIR")]
+    /// A store to read: a folder or s3://BUCKET/PREFIX. An input, table or graph of the same name hides the stored one
+    #[arg(long, value_name = "STORE")]
     pub data: Option<PathBuf>,
     /// A server to ask, such as http://127.0.0.1:8080
     #[arg(long, conflicts_with_all = ["data", "inputs", "tables", "graphs"])]
@@ -72,6 +73,8 @@ pub struct Run {
     pub rule: RuleFlags,
     #[command(flatten)]
     pub goals: GoalFlags,
+    #[command(flatten)]
+    pub bucket: BucketFlags,
 }
 
 fn format_name(name: &str) -> Result<String, WriteError> {

@@ -12,6 +12,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::bucket::WriterFlags;
 use crate::query::GoalFlags;
 use crate::remote::Credentials;
 use crate::signals::Interruptions;
@@ -19,7 +20,7 @@ use crate::signals::Interruptions;
 pub const EXAMPLES: &str = "\
 Examples:
   bifrons serve --data store
-  bifrons serve pipeline.sql --data store
+  bifrons serve pipeline.sql --data s3://history/traffic
   bifrons serve --data store --mqtt mqtt://localhost --allow-origin http://localhost:5173
   bifrons serve --config /etc/bifrons.toml --host 0.0.0.0 --token-file /etc/bifrons.token";
 
@@ -32,8 +33,8 @@ pub struct Serve {
     /// Files of SQL whose streams, views and sinks are kept running
     #[arg(value_name = "PIPELINE")]
     pipelines: Vec<PathBuf>,
-    /// The folder of the store, which is created if need be [default: data/storage]
-    #[arg(short = 's', long, visible_alias = "storage-dir", value_name = "DIR")]
+    /// The store: a folder or s3://BUCKET/PREFIX. It is created if need be [default: data/storage]
+    #[arg(short = 's', long, visible_alias = "storage-dir", value_name = "STORE")]
     data: Option<PathBuf>,
     /// The address to listen on. Any but a loopback one needs a token [default: 127.0.0.1]
     #[arg(short = 'H', long)]
@@ -76,6 +77,8 @@ pub struct Serve {
     /// Store once the series of a high-availability pair, which differ in this label
     #[arg(long, value_name = "NAME", help_heading = "Prometheus")]
     replica_label: Option<String>,
+    #[command(flatten)]
+    writer: WriterFlags,
     #[command(flatten)]
     goals: GoalFlags,
     #[command(flatten)]
@@ -120,6 +123,9 @@ impl Serve {
         let janus_limit = self.janus.max_total_memory_mb.map(|mib| Size((mib as usize) << 20));
         settings.memory_limit = self.memory_limit.or(janus_limit).or(settings.memory_limit);
         settings.data = self.data.unwrap_or_else(|| settings.data.clone());
+        settings.local_dir = self.writer.bucket.local_dir.or(settings.local_dir.take());
+        settings.cache_size = self.writer.bucket.cache_size.or(settings.cache_size);
+        settings.take_over = self.writer.take_over;
         settings.host = self.host.unwrap_or_else(|| settings.host.clone());
         settings.port = self.port.unwrap_or(settings.port);
         settings.replay_dir = self.replay_dir.or(settings.replay_dir.take());

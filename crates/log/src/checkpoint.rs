@@ -3,12 +3,14 @@
 //! A checkpoint starts a new file of the write-ahead log, rewrites the state as of that moment, publishes the
 //! result as a manifest, and only then shows it. Commits go on meanwhile. A failure or a crash at any step
 //! leaves the previous manifest and its write-ahead log in force.
+//!
+//! Only a checkpoint takes commits to a bucket, so there one is also due at an interval.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, ScopedJoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 
@@ -52,6 +54,7 @@ impl Writer {
                 } else if ledger.has_retired() {
                     self.sweep(&mut ledger);
                 }
+                self.confirm_tenure(&mut ledger);
                 has_changed |= is_due;
                 let is_idle = merger.as_ref().is_none_or(ScopedJoinHandle::is_finished);
                 if is_idle && std::mem::take(&mut has_changed) && self.is_merge_due(&ledger.unreadable) {
@@ -68,9 +71,20 @@ impl Writer {
     fn pause(&self) -> Option<bool> {
         let mut queue = self.queue.lock();
         if !queue.is_closed && (!self.is_checkpoint_due(&queue) || queue.flush_error.is_some()) {
-            self.checkpoint_due.wait_for(&mut queue, PAUSE);
+            let until_due = queue.publish_at.and_then(|time| time.checked_duration_since(Instant::now()));
+            self.checkpoint_due.wait_for(&mut queue, until_due.map_or(PAUSE, |time| time.min(PAUSE)));
         }
         (!queue.is_closed).then(|| self.is_checkpoint_due(&queue))
+    }
+
+    /// Has an idle writer find out that it is fenced off, before it acknowledges more. A busy one does as it publishes.
+    fn confirm_tenure(&self, ledger: &mut Ledger) {
+        let is_idle = self.queue.lock().unflushed_bytes == 0 && self.check_fence().is_ok();
+        if let Some(tenure) = ledger.tenure.as_mut().filter(|_| is_idle)
+            && let Err(error) = tenure.confirm(self.options.bucket.publish_interval)
+        {
+            self.note_fence(&error);
+        }
     }
 
     fn report_flush(&self, error: Option<Error>) {
@@ -96,9 +110,14 @@ impl Writer {
         request: &Request,
         merged: Option<Rewrite<'_>>,
     ) -> Result<()> {
+        self.check_fence()?;
         let (before, first_wal, covered_bytes) = {
             let mut wal = self.wal.lock();
-            self.queue.lock().wants_checkpoint = false;
+            let mut queue = self.queue.lock();
+            queue.wants_checkpoint = false;
+            queue.publish_at =
+                queue.publish_at.map(|_| Instant::now() + self.options.bucket.publish_interval);
+            drop(queue);
             self.sync_queue(&mut wal);
             let first_wal = wal.as_mut().map_or(Ok(0), |wal| wal.rotate(&self.store.files))?;
             let queue = self.queue.lock();
@@ -113,7 +132,9 @@ impl Writer {
         let rewritten = |mut state: Snapshot| {
             rewrites.iter().try_for_each(|rewrite| rewrite.apply(&mut state)).map(|()| state)
         };
-        ledger.publish(&self.store.files, &rewritten(before.clone())?, first_wal)?;
+        ledger
+            .publish(&self.store.files, &rewritten(before.clone())?, first_wal)
+            .inspect_err(|error| self.note_fence(error))?;
         {
             // No sync is under way while this is held, so there are only these two states to change.
             let _wal = self.wal.lock();
@@ -208,10 +229,11 @@ impl Writer {
             }
         }
         sizes.sort_unstable();
-        let mut total_bytes = 0;
+        // A bucket's manifest is written far more often.
+        let (mut total_bytes, share) = (0, if self.is_in_bucket { 32 } else { 4 });
         let fitting = sizes.into_iter().take_while(|(bytes, _)| {
             total_bytes += bytes;
-            total_bytes <= self.options.flush_bytes / 4
+            total_bytes <= self.options.flush_bytes / share
         });
         Ok(fitting.map(|(_, id)| id).collect())
     }

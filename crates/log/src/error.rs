@@ -35,6 +35,50 @@ pub enum Error {
     /// The user must stop the other writer, or go through it.
     #[error("another writer has the store at {} open; stop it, or send the request to it", .0.display())]
     Locked(PathBuf),
+    /// The user must stop the other writer, or take over from it.
+    #[error(
+        "{holder} writes the store at {}, or ended without closing it; stop it or start it again, or use \
+         --take-over, which leaves out what it has not yet sent to the bucket",
+        location.display()
+    )]
+    Held {
+        /// The store.
+        location: PathBuf,
+        /// The other writer's process and machine.
+        holder: String,
+    },
+    /// The caller must stop: nothing that it writes will reach the bucket any more.
+    #[error("another writer has taken over the store at {}, so this one can write no more", .0.display())]
+    Fenced(PathBuf),
+    /// The user must decide that the history in the bucket is the one to go on with.
+    #[error(
+        "{} holds commits that do not follow what is now at {}, which another writer has changed; \
+         --take-over sets them aside, as a store that can be queried",
+        wal.display(), location.display()
+    )]
+    Diverged {
+        /// The store.
+        location: PathBuf,
+        /// The folder of the local write-ahead log.
+        wal: PathBuf,
+    },
+    /// The operator must choose another object store.
+    #[error(
+        "the server of {} ignores If-Match or If-None-Match, so two writers could destroy each other's data; \
+         use one that has conditional writes",
+        .0.display()
+    )]
+    Unconditional(PathBuf),
+    /// The operator must look at the object store, the network or the credentials. No restart is needed.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Bucket {
+        /// What was tried, as a verb.
+        action: &'static str,
+        /// The object's URL.
+        path: PathBuf,
+        /// What the server or the network said.
+        cause: String,
+    },
     /// The user must upgrade.
     #[error(
         "{} has format version {found}, and this Bifrons reads up to version {supported}; upgrade Bifrons",

@@ -1,7 +1,7 @@
 //! All access to the file system.
 //!
-//! Segments and manifests are numbered objects that are written once, then listed, read by range and removed,
-//! which is what object storage offers. Only the write-ahead log is appended to, and only locks need more.
+//! Segments and manifests are numbered files that are written once, then listed, read by range and removed. Only
+//! the write-ahead log is appended to, and it is all that a store in a [bucket](crate::bucket) has here.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 
 /// The writer's lock. It is created first, and so also marks a folder as ours.
 const LOCK_NAME: &str = "bifrons.lock";
-const STAGED_MANIFEST_NAME: &str = "staged";
+const STAGED_NAME: &str = "staged";
 
 /// A folder of numbered files.
 #[derive(Clone, Copy)]
@@ -33,6 +33,21 @@ impl Area {
             Self::Wal => ("wal", ".wal"),
             Self::Segments => ("segments", ".parquet"),
         }
+    }
+
+    pub fn folder(self) -> &'static str {
+        self.folder_and_suffix().0
+    }
+
+    /// The path of a file within its store.
+    pub fn name(self, number: u64) -> String {
+        let (folder, suffix) = self.folder_and_suffix();
+        format!("{folder}/{number:012}{suffix}")
+    }
+
+    /// The number of a file in this folder, if it is one of ours.
+    pub fn number(self, file_name: &str) -> Option<u64> {
+        file_name.strip_suffix(self.folder_and_suffix().1)?.parse().ok()
     }
 }
 
@@ -109,17 +124,17 @@ impl Files {
     }
 
     pub fn folder(&self, area: Area) -> PathBuf {
-        self.root().join(area.folder_and_suffix().0)
+        self.root().join(area.folder())
     }
 
     pub fn path(&self, area: Area, number: u64) -> PathBuf {
-        self.folder(area).join(format!("{number:012}{}", area.folder_and_suffix().1))
+        self.root().join(area.name(number))
     }
 
     /// The numbers of the files in `area`, in rising order. Files with other names are left alone.
     pub fn list(&self, area: Area) -> Result<Vec<u64>> {
-        let number = |name: &String| name.strip_suffix(area.folder_and_suffix().1)?.parse().ok();
-        let mut numbers: Vec<u64> = names(&self.folder(area))?.iter().filter_map(number).collect();
+        let mut numbers: Vec<u64> =
+            names(&self.folder(area))?.iter().filter_map(|name| area.number(name)).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }
@@ -145,15 +160,40 @@ impl Files {
 
     /// Writes the next manifest where no reader looks. A failure changes nothing.
     pub fn stage_manifest(&self, bytes: &[u8]) -> Result<()> {
-        let path = self.folder(Area::Manifests).join(STAGED_MANIFEST_NAME);
+        let path = self.folder(Area::Manifests).join(STAGED_NAME);
         write_synced(&path, bytes).inspect_err(|_| drop(fs::remove_file(&path)))
     }
 
     /// Gives the staged manifest its number, atomically. After a failure it may or may not be in force.
     pub fn publish_manifest(&self, number: u64) -> Result<()> {
         let path = self.path(Area::Manifests, number);
-        fs::rename(self.folder(Area::Manifests).join(STAGED_MANIFEST_NAME), &path).context("write", &path)?;
+        fs::rename(self.folder(Area::Manifests).join(STAGED_NAME), &path).context("write", &path)?;
         self.sync_names(Area::Manifests)
+    }
+
+    /// The text of a small file beside the folders; none if it does not exist.
+    pub fn get_note(&self, name: &str) -> Result<String> {
+        let path = self.root().join(name);
+        match fs::read_to_string(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(String::new()),
+            read => read.context("read", &path),
+        }
+    }
+
+    /// Replaces that text, atomically and durably.
+    pub fn put_note(&self, name: &str, text: &str) -> Result<()> {
+        let (staged, path) = (self.root().join(STAGED_NAME), self.root().join(name));
+        write_synced(&staged, text.as_bytes())?;
+        fs::rename(staged, &path).context("write", &path)?;
+        sync_folder(self.root())
+    }
+
+    /// Gives the whole write-ahead log, atomically, to a store that has none.
+    pub fn move_wal_to(&self, other: &Self) -> Result<()> {
+        let folder = self.folder(Area::Wal);
+        fs::rename(&folder, other.folder(Area::Wal)).context("move", &folder)?;
+        sync_folder(other.root())?;
+        create_folder(&folder)
     }
 
     /// Removes a file that nothing needs. If that fails, the next open tries again.

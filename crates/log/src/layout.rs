@@ -13,7 +13,7 @@ use arrow::array::{Array, Int64Array, RecordBatch, UInt32Array};
 
 use crate::columns;
 use crate::error::Result;
-use crate::spec::{POSITION, SERIES, Shape, TIME};
+use crate::spec::{Kind, POSITION, SERIES, Shape, TIME};
 
 /// The most rows in a part.
 pub(crate) const PART_ROWS_MAX: usize = 128 * 1024;
@@ -23,6 +23,8 @@ const SCATTERED_PART_ROWS_MAX: usize = 16 * 1024;
 /// The most rows in a part of metrics, and the length of run beyond which they are cut by time.
 const SERIES_PART_ROWS_MAX: usize = 16 * 1024;
 const SLAB_RUN_ROWS: usize = 1024;
+/// The mean size of a part of blobs.
+const BLOB_PART_BYTES: usize = 1 << 20;
 /// A cluster with this many rows in a segment shares no row group.
 const LARGE_CLUSTER_ROWS: usize = 8 * 1024;
 /// The most memory that the rows of one segment take, unless a single batch is larger.
@@ -101,7 +103,12 @@ impl Run {
             for cluster in &clusters {
                 order_by_key(&mut order[cluster.clone()], times, columns::integers(&all, POSITION)?);
             }
-            (order, cut(&clusters, if self.is_scattered { SCATTERED_PART_ROWS_MAX } else { PART_ROWS_MAX }))
+            let rows_max = match shape.spec.kind {
+                Kind::Blobs => self.rows.div_ceil(self.bytes / BLOB_PART_BYTES + 1).min(PART_ROWS_MAX),
+                _ if self.is_scattered => SCATTERED_PART_ROWS_MAX,
+                _ => PART_ROWS_MAX,
+            };
+            (order, cut(&clusters, rows_max))
         };
         let order = UInt32Array::from(order);
         Ok(groups.into_iter().map(move |group| columns::take(&all, &order.slice(group.start, group.len()))))

@@ -3,6 +3,7 @@
 //! Small writes are [`Commit`]s, which share one write-ahead log and stay in memory as a stream's *hot tail*
 //! until they are flushed to Parquet *segments*. Large ones go through a [`Loader`] straight to segments. A
 //! reader takes a [`Snapshot`], asks a stream for the [`Part`]s that may matter, and reads them by column.
+//! A store is a folder, or a prefix in a bucket ([`BucketOptions`]).
 //! The log knows no query language. `docs/storage.md` describes the files and what survives a crash.
 //!
 //! ```
@@ -29,6 +30,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod bucket;
 mod checkpoint;
 mod columns;
 mod commit;
@@ -50,14 +52,16 @@ mod segment;
 mod snapshot;
 mod spec;
 mod stream;
+mod verify;
 mod wal;
 mod widen;
 mod writer;
 
+pub use self::bucket::{BucketOptions, BucketSettings, is_bucket};
 pub use self::commit::{Appended, COMMIT_BYTES_MAX, Commit, RECORD_BYTES_MAX};
 pub use self::error::{Error, Result};
 pub use self::loader::{LoadOptions, Loaded, Loader};
-pub use self::log::{Health, Log, Options};
+pub use self::log::{Health, Log, Options, WeakLog};
 pub use self::manifest::FORMAT_VERSION;
 pub use self::ordered::{EMPTY, REVISION, Revision, SEQ};
 pub use self::part::{Part, PartFilter};
@@ -65,4 +69,5 @@ pub use self::receipts::RECEIPTS_KEPT;
 pub use self::snapshot::Snapshot;
 pub use self::spec::{Kind, POSITION, SERIES, StreamSpec, TIME, is_storable};
 pub use self::stream::StreamView;
+pub use self::verify::{Damage, Verified};
 pub use self::writer::{Pending, SyncHold};

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::bucket::{self, BucketOptions, is_bucket};
 use crate::checkpoint::Request;
 use crate::commit::Commit;
 use crate::error::{Error, Result};
@@ -22,7 +23,7 @@ use crate::stream::StreamView;
 use crate::writer::{Pending, SyncHold, Writer};
 
 /// Sizes that trade memory against the number of files. They may differ from one open to the next.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// The hot tails are flushed after commits of this size. At four times as much, appends wait.
     pub flush_bytes: usize,
@@ -32,6 +33,8 @@ pub struct Options {
     pub scratch_bytes: usize,
     /// The least position of a stream of metrics at which a reader will go on; see [`StreamView::settled_position`].
     pub position_in_use: fn(&Snapshot, &StreamView) -> Option<u64>,
+    /// What a store in a bucket needs besides.
+    pub bucket: BucketOptions,
 }
 
 impl Default for Options {
@@ -41,6 +44,7 @@ impl Default for Options {
             segment_rows: 1 << 19,
             scratch_bytes: 256 << 20,
             position_in_use: |_, _| None,
+            bucket: BucketOptions::DEFAULT,
         }
     }
 }
@@ -70,6 +74,17 @@ pub struct Health {
 #[derive(Clone)]
 pub struct Log(Arc<Access>);
 
+/// A handle that does not keep its store open.
+#[derive(Clone, Debug)]
+pub struct WeakLog(Weak<Access>);
+
+impl WeakLog {
+    /// The store, unless its last [`Log`] has been dropped.
+    pub fn upgrade(&self) -> Result<Log> {
+        self.0.upgrade().map(Log).ok_or(Error::Closed)
+    }
+}
+
 enum Access {
     Read(watch::Sender<Snapshot>),
     Write(Running),
@@ -81,19 +96,34 @@ struct Running {
 }
 
 impl Log {
-    /// Opens the store in `folder` as its one writer, and recovers it. A new or empty folder becomes a store.
-    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with(folder, Options::default())
+    /// Opens a store as its one writer, and recovers it. `location` is a folder or `s3://bucket/prefix`, which
+    /// becomes a store if it is new or empty.
+    pub fn open(location: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(location, Options::default())
     }
 
-    /// As [`Self::open`], with other sizes.
-    pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
-        Ok(Self::start(recovery::open_for_writing(folder.as_ref())?, options))
+    /// As [`Self::open`], with other options.
+    pub fn open_with(location: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let recovered = match location.as_ref() {
+            url if is_bucket(url) => bucket::open_for_writing(url, &options.bucket)?,
+            folder => recovery::open_for_writing(folder)?,
+        };
+        Ok(Self::start(recovered, options))
     }
 
     /// Opens the store as it is now, also beside a writer. Open it again to see later commits.
-    pub fn open_read_only(folder: impl AsRef<Path>) -> Result<Self> {
-        let state = recovery::open_for_reading(folder.as_ref())?;
+    ///
+    /// A bucket shows the commits that have been [published](Self::publish).
+    pub fn open_read_only(location: impl AsRef<Path>) -> Result<Self> {
+        Self::open_read_only_with(location, &BucketOptions::DEFAULT)
+    }
+
+    /// As [`Self::open_read_only`], with other options.
+    pub fn open_read_only_with(location: impl AsRef<Path>, options: &BucketOptions) -> Result<Self> {
+        let state = match location.as_ref() {
+            url if is_bucket(url) => bucket::open_for_reading(url, options)?,
+            folder => recovery::open_for_reading(folder)?,
+        };
         Ok(Self(Arc::new(Access::Read(watch::Sender::new(state)))))
     }
 
@@ -119,6 +149,11 @@ impl Log {
             thread::spawn(move || run(&writer))
         });
         Self(Arc::new(Access::Write(Running { writer, threads: Mutex::new(threads.into()) })))
+    }
+
+    /// A handle for background work, which must not keep the store open.
+    pub fn downgrade(&self) -> WeakLog {
+        WeakLog(Arc::downgrade(&self.0))
     }
 
     pub(crate) fn writer(&self) -> Result<&Writer> {
@@ -183,6 +218,25 @@ impl Log {
         self.checkpoint(&Request { flushes_all: true, ..Request::default() })
     }
 
+    /// Returns once the bucket has every commit that was accepted before. A folder has them anyway.
+    pub fn publish(&self) -> Result<()> {
+        let writer = self.writer()?;
+        writer.check_fence()?;
+        let is_behind = writer.is_in_bucket && writer.queue.lock().unflushed_bytes > 0;
+        if is_behind { self.checkpoint(&Request::default()) } else { Ok(()) }
+    }
+
+    /// Completes when this writer finds that another has taken its bucket over, with what every write then gives.
+    pub async fn fenced(&self) -> Error {
+        if let Ok(writer) = self.writer()
+            && let Ok(fence) = writer.fence.subscribe().wait_for(Option::is_some).await
+            && let Some(error) = fence.clone()
+        {
+            return error;
+        }
+        std::future::pending().await
+    }
+
     /// Merges all neighbouring segments that fit in one, which the background does only where it pays.
     pub fn compact(&self) -> Result<()> {
         self.checkpoint(&Request { compacts_all: true, ..Request::default() })?;
@@ -240,7 +294,9 @@ impl Running {
         } else {
             ledger.sweep(files)
         };
-        flushed.and(ledger.release(files))
+        let state = writer.synced.borrow().clone();
+        let resigned = flushed.and_then(|()| ledger.resign(&state));
+        resigned.and(ledger.release(files))
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::bucket::Custody;
 use crate::commit::Target;
 use crate::envelope::{self, Cursor};
 use crate::error::{Error, Result};
@@ -30,6 +31,8 @@ struct Header {
     next_stream_id: u64,
     streams: Vec<StoredStream>,
     records: Vec<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    custody: Option<Custody>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +47,7 @@ struct StoredStream {
     segments: Vec<Summary>,
 }
 
-pub(crate) fn encode(state: &Snapshot, first_wal: u64) -> Result<Vec<u8>> {
+pub(crate) fn encode(state: &Snapshot, first_wal: u64, custody: Option<Custody>) -> Result<Vec<u8>> {
     let stored = |stream: &Arc<StreamView>| StoredStream {
         target: Target::new(stream.name(), stream.spec()),
         id: stream.id(),
@@ -58,6 +61,7 @@ pub(crate) fn encode(state: &Snapshot, first_wal: u64) -> Result<Vec<u8>> {
         next_stream_id: state.next_stream_id,
         streams: state.streams().map(stored).collect(),
         records: state.records.keys().cloned().collect(),
+        custody,
     };
     let mut out = format!("{MAGIC}{FORMAT_VERSION}\n").into_bytes();
     envelope::write_header(&header, &mut out)?;
@@ -76,14 +80,26 @@ pub(crate) fn encode(state: &Snapshot, first_wal: u64) -> Result<Vec<u8>> {
 
 /// The state, and the number of the first file of the write-ahead log that follows it.
 pub(crate) fn decode(file: &[u8], path: &Path, store: &Arc<SegmentStore>) -> Result<(Snapshot, u64)> {
+    restore(verified(file, path)?, store).map_err(|error| error.in_file(path))
+}
+
+/// Who may replace a manifest that is in a bucket.
+pub(crate) fn custody(file: &[u8], path: &Path) -> Result<Custody> {
+    #[derive(Deserialize)]
+    struct Header {
+        custody: Custody,
+    }
+    Ok(verified(file, path)?.header::<Header>().map_err(|error| error.in_file(path))?.custody)
+}
+
+fn verified<'a>(file: &'a [u8], path: &Path) -> Result<Cursor<'a>> {
     let (found, start) = version(file).ok_or_else(|| Error::damaged(path, "it is no manifest"))?;
     if found > FORMAT_VERSION {
         return Err(Error::NewerFormat { path: path.to_owned(), found, supported: FORMAT_VERSION });
     }
     let sound = file.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
     let body = sound.and_then(|(body, _)| body.get(start..));
-    let body = body.ok_or_else(|| Error::damaged(path, "it fails its checksum"))?;
-    restore(Cursor(body), store).map_err(|error| error.in_file(path))
+    body.map(Cursor).ok_or_else(|| Error::damaged(path, "it fails its checksum"))
 }
 
 /// The version, and the length of its line.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::bucket::Retirement;
 use crate::commit::{Commit, Operation};
 use crate::envelope::Cursor;
 use crate::error::{Error, Result};
@@ -14,6 +15,9 @@ use crate::manifest;
 use crate::segment::{SegmentFile, SegmentStore};
 use crate::snapshot::Snapshot;
 use crate::wal::{self, Wal};
+
+/// The number of a store's first manifest, and of the first file of its write-ahead log.
+pub(crate) const FIRST: u64 = 1;
 
 /// What a writer starts from.
 pub(crate) struct Recovered {
@@ -38,13 +42,9 @@ pub(crate) fn open_for_writing(root: &Path) -> Result<Recovered> {
     let replayed = Opened::new(&store, generation)?.replay(&store)?;
     // A killed writer may have published this manifest without syncing its name, and files are about to go.
     files.sync_names(Area::Manifests)?;
-    let wal = Wal::resume(files, replayed.last_wal, replayed.last_wal_bytes)?;
-    let mut ledger = Ledger::durable(lock, generation, replayed.first_wal);
-    ledger.adopt(&replayed.files);
-    ledger.retire_strays(&store)?;
-    ledger.sweep(files)?;
-    let Replayed { state, wal_bytes: unflushed_bytes, .. } = replayed;
-    Ok(Recovered { store, state, wal: Some(wal), ledger, unflushed_bytes })
+    let (ledger, numbers) =
+        (Ledger::durable(lock, generation, replayed.first_wal, None), files.list(Area::Segments)?);
+    replayed.resume(store, ledger, numbers, &[])
 }
 
 /// Reads the store without changing it, and pins its manifest for as long as any of its segments is in use.
@@ -63,7 +63,6 @@ pub(crate) fn open_for_reading(root: &Path) -> Result<Snapshot> {
 
 /// Writes the first files of a store, and returns the number of its manifest.
 fn create(files: &Files) -> Result<u64> {
-    const FIRST: u64 = 1;
     let mut has_data = !files.list(Area::Segments)?.is_empty();
     for number in files.list(Area::Wal)? {
         has_data |= number != FIRST || !files.get(Area::Wal, number)?.1.is_empty();
@@ -72,19 +71,19 @@ fn create(files: &Files) -> Result<u64> {
         return Err(Error::damaged(&files.folder(Area::Manifests), "it holds no manifest"));
     }
     files.appender(FIRST)?;
-    files.stage_manifest(&manifest::encode(&Snapshot::default(), FIRST)?)?;
+    files.stage_manifest(&manifest::encode(&Snapshot::default(), FIRST, None)?)?;
     files.publish_manifest(FIRST)?;
     Ok(FIRST)
 }
 
 /// A manifest's state, and the files of the write-ahead log behind it, read at once before they can vanish.
-struct Opened {
+pub(crate) struct Opened {
     state: Snapshot,
     first_wal: u64,
     wals: Vec<(PathBuf, Bytes)>,
 }
 
-struct Replayed {
+pub(crate) struct Replayed {
     state: Snapshot,
     /// Every segment that the manifest or the write-ahead log names, also if a later commit dropped it.
     files: Vec<Arc<SegmentFile>>,
@@ -98,12 +97,16 @@ impl Opened {
     fn new(store: &Arc<SegmentStore>, generation: u64) -> Result<Self> {
         let (path, bytes) = store.files.get(Area::Manifests, generation)?;
         let (state, first_wal) = manifest::decode(&bytes, &path, store)?;
+        Self::after(store, state, first_wal)
+    }
+
+    pub fn after(store: &SegmentStore, state: Snapshot, first_wal: u64) -> Result<Self> {
         let last_wal = store.files.list(Area::Wal)?.last().map_or(first_wal, |&last| last.max(first_wal));
         let wals = (first_wal..=last_wal).map(|number| store.files.get(Area::Wal, number));
         Ok(Self { state, first_wal, wals: wals.collect::<Result<_>>()? })
     }
 
-    fn replay(self, store: &Arc<SegmentStore>) -> Result<Replayed> {
+    pub fn replay(self, store: &Arc<SegmentStore>) -> Result<Replayed> {
         let Self { mut state, first_wal, wals } = self;
         let mut files: Vec<_> = state.segment_files().cloned().collect();
         let last_wal = first_wal + wals.len() as u64 - 1;
@@ -124,5 +127,23 @@ impl Opened {
             wal_bytes += last_wal_bytes as usize;
         }
         Ok(Replayed { state, files, first_wal, last_wal, last_wal_bytes, wal_bytes })
+    }
+}
+
+impl Replayed {
+    /// Goes on as the writer. `numbers` are the segments that exist, and `retired` those known to have been dropped.
+    pub fn resume(
+        self,
+        store: Arc<SegmentStore>,
+        mut ledger: Ledger,
+        numbers: Vec<u64>,
+        retired: &[Retirement],
+    ) -> Result<Recovered> {
+        let wal = Wal::resume(&store.files, self.last_wal, self.last_wal_bytes)?;
+        numbers.iter().for_each(|&number| store.reserve_number(number));
+        ledger.adopt(&self.files);
+        ledger.retire_strays(numbers, retired);
+        ledger.sweep(&store.files)?;
+        Ok(Recovered { store, state: self.state, wal: Some(wal), ledger, unflushed_bytes: self.wal_bytes })
     }
 }

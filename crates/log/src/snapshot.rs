@@ -33,6 +33,11 @@ impl Snapshot {
         self.streams.values()
     }
 
+    /// The [id](StreamView::id) that the next new stream will get.
+    pub fn next_stream_id(&self) -> u64 {
+        self.next_stream_id
+    }
+
     /// The value of a record.
     pub fn record(&self, key: &str) -> Option<&[u8]> {
         self.records.get(key).map(AsRef::as_ref)

@@ -38,6 +38,8 @@ pub enum Kind {
     /// Samples of metrics, which are kept in runs of one [`SERIES`] and do not keep their positions for ever; see
     /// [`StreamView::settled_position`](crate::StreamView::settled_position).
     Metrics,
+    /// Opaque bytes that are looked up by their time, and so are kept in row groups of about a megabyte.
+    Blobs,
 }
 
 impl Kind {
@@ -52,6 +54,7 @@ impl Kind {
             Self::Results => "results",
             Self::Table => "table rows",
             Self::Metrics => "metrics",
+            Self::Blobs => "blobs",
         }
     }
 }

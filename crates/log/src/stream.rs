@@ -129,6 +129,7 @@ impl StreamView {
     /// for the segment, and reading that part gives the error.
     pub fn parts(&self, filter: &PartFilter<'_>) -> Vec<Part> {
         let mut parts = Vec::new();
+        self.segments.candidates(filter).for_each(|segment| segment.expect());
         for segment in self.segments.candidates(filter) {
             segment.select(|part| filter.admits(part), &mut parts);
         }
@@ -142,7 +143,9 @@ impl StreamView {
     pub fn series_parts(&self, sorted: &[i64], time: RangeInclusive<i64>) -> Vec<Part> {
         let (filter, mut parts) = (PartFilter { time, ..PartFilter::default() }, Vec::new());
         let meets = |series: Option<SeriesSpan>| series.is_some_and(|series| series.meets(sorted));
-        for segment in self.segments.candidates(&filter).filter(|each| meets(each.summary.series)) {
+        let candidates = || self.segments.candidates(&filter).filter(|each| meets(each.summary.series));
+        candidates().for_each(|segment| segment.expect());
+        for segment in candidates() {
             segment.select(|part| filter.admits(part) && meets(part.series), &mut parts);
         }
         parts

@@ -44,6 +44,9 @@ pub(crate) struct Writer {
     room: Condvar,
     room_for_tasks: Notify,
     pub is_durable: bool,
+    pub is_in_bucket: bool,
+    /// Why nothing more can be written, once another writer has taken the bucket over.
+    pub fence: watch::Sender<Option<Error>>,
 }
 
 #[derive(Default)]
@@ -57,6 +60,8 @@ pub(crate) struct Queue {
     /// The size of the commits that no manifest covers.
     pub unflushed_bytes: usize,
     pub wants_checkpoint: bool,
+    /// In a bucket, the time from which any commit calls for a checkpoint.
+    pub publish_at: Option<Instant>,
     pub is_closed: bool,
     write_error: Option<Error>,
     pub flush_error: Option<Error>,
@@ -71,14 +76,18 @@ pub(crate) struct Queue {
 impl Writer {
     pub fn new(recovered: Recovered, options: Options) -> Self {
         let Recovered { store, state, wal, ledger, unflushed_bytes } = recovered;
+        let is_in_bucket = ledger.tenure.is_some();
+        let publish_at = is_in_bucket.then(Instant::now);
         Self {
             store,
             options,
             merging: Mutex::default(),
             ledger: Mutex::new(ledger),
             is_durable: wal.is_some(),
+            is_in_bucket,
+            fence: watch::Sender::new(None),
             wal: Mutex::new(wal),
-            queue: Mutex::new(Queue { head: state.clone(), unflushed_bytes, ..Queue::default() }),
+            queue: Mutex::new(Queue { head: state.clone(), unflushed_bytes, publish_at, ..Queue::default() }),
             synced: watch::Sender::new(state),
             sync_due: Condvar::new(),
             checkpoint_due: Condvar::new(),
@@ -107,6 +116,7 @@ impl Writer {
         if queue.is_closed {
             return Err(Error::Closed);
         }
+        self.check_fence()?;
         if commit.rollbacks.is_some_and(|rollbacks| rollbacks != queue.rollbacks) {
             return Err(queue.write_error.clone().unwrap_or(Error::RolledBack));
         }
@@ -190,7 +200,22 @@ impl Writer {
     }
 
     pub fn is_checkpoint_due(&self, queue: &Queue) -> bool {
-        queue.wants_checkpoint || queue.unflushed_bytes >= self.options.flush_bytes
+        let is_stale =
+            queue.unflushed_bytes > 0 && queue.publish_at.is_some_and(|time| time <= Instant::now());
+        queue.wants_checkpoint || queue.unflushed_bytes >= self.options.flush_bytes || is_stale
+    }
+
+    pub fn check_fence(&self) -> Result<()> {
+        self.fence.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// Refuses all further writes if `error` says that another writer has taken over.
+    pub fn note_fence(&self, error: &Error) {
+        if matches!(error, Error::Fenced(_)) {
+            self.queue.lock().flush_error = Some(error.clone());
+            self.fence.send_replace(Some(error.clone()));
+            self.announce_room();
+        }
     }
 
     fn is_backlogged(&self, queue: &Queue) -> bool {

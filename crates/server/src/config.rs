@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bifrons::Goals;
 use bifrons::pipeline::Pipeline;
 use bifrons::planning::{PlanningOptions, read_costs};
+use bifrons::{BucketOptions, Goals, is_bucket};
 use bifrons_connect::{MqttBroker, Options};
 use itertools::Itertools;
 use serde::Deserialize;
@@ -63,8 +63,15 @@ pub struct Settings {
     pub host: String,
     /// 0 takes any free port.
     pub port: u16,
-    /// The folder of the store.
+    /// The store: a folder or `s3://bucket/prefix`.
     pub data: PathBuf,
+    /// Where the write-ahead log and the cache of a store in a bucket are.
+    pub local_dir: Option<PathBuf>,
+    /// The most that this cache holds.
+    pub cache_size: Option<Size>,
+    /// Whether to fence off a writer that has not closed the bucket. No file can say so, or every restart would.
+    #[serde(skip)]
+    pub take_over: bool,
     /// What every request must then bear.
     pub token: Option<Token>,
     /// A file that holds the token, in place of `token`.
@@ -79,12 +86,24 @@ pub struct Settings {
     pub replay_dir: Option<PathBuf>,
 }
 
+impl Settings {
+    /// How the store is used, if it is in a bucket.
+    pub fn bucket(&self) -> BucketOptions {
+        let cache_bytes = self.cache_size.map_or(BucketOptions::DEFAULT.cache_bytes, |size| size.0 as u64);
+        let folder = self.local_dir.clone();
+        BucketOptions { folder, cache_bytes, take_over: self.take_over, ..BucketOptions::DEFAULT }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             host: "127.0.0.1".into(),
             port: 8080,
             data: "data/storage".into(),
+            local_dir: None,
+            cache_size: None,
+            take_over: false,
             token: None,
             token_file: None,
             allow_origins: Vec::new(),
@@ -155,13 +174,15 @@ impl Config {
             StartError::Config(format!("{}, line {line}: {}", path.display(), without_value(error.message())))
         })?;
         config.folder = path.parent().unwrap_or(path).to_owned();
-        let Settings { data, token_file, replay_dir, .. } = &mut config.server;
+        let Settings { data, local_dir, token_file, replay_dir, .. } = &mut config.server;
+        let folders =
+            Some(data).filter(|data| !is_bucket(data)).into_iter().chain(local_dir).chain(replay_dir);
         let files = config
             .queries
             .values_mut()
             .flat_map(|query| &mut query.file)
             .chain(&mut config.planner.calibration);
-        for path in files.chain(&mut config.pipelines).chain([data]).chain(token_file).chain(replay_dir) {
+        for path in files.chain(&mut config.pipelines).chain(token_file).chain(folders) {
             *path = config.folder.join(&path);
         }
         Ok(config)

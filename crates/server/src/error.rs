@@ -128,6 +128,9 @@ impl From<Error> for Refusal {
             Error::Conflict(_) => (StatusCode::CONFLICT, None),
             Error::Memory | Error::Evaluation(_) => (StatusCode::UNPROCESSABLE_ENTITY, None),
             Error::Store(StoreError::Full(_)) => (StatusCode::INSUFFICIENT_STORAGE, Some("Storage")),
+            Error::Store(StoreError::Bucket { .. } | StoreError::Fenced(_)) => {
+                (StatusCode::SERVICE_UNAVAILABLE, Some("Storage"))
+            }
             Error::Store(StoreError::Closed) => return Self::closing(),
             Error::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, Some("Storage")),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, None),

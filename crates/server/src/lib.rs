@@ -110,8 +110,8 @@ impl Server {
         let (listener, address) = listen::bind(wanted).await?;
         let limits = Limits::new(settings.memory_limit);
         let planning = config.planner.options()?;
-        let store =
-            Store::open(&settings.data)?.with_memory_limit(limits.memory_bytes).with_planning(planning);
+        let store = Store::open_with(&settings.data, &settings.bucket())?;
+        let store = store.with_memory_limit(limits.memory_bytes).with_planning(planning);
         let live = Live::start(store, Clock::system())?;
         let prometheus = Prometheus::new(&live, &config.prometheus)?;
         bifrons::follow::remove_abandoned(&live).await?;
@@ -138,12 +138,15 @@ impl Server {
         &self.app.live
     }
 
-    /// Answers requests until `stop` completes. Then gives those under way a few seconds, and closes the store.
+    /// Answers requests until `stop` completes, or another writer takes the store over. Then
+    /// gives those under way a few seconds, and closes the store.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> bifrons::Result<()> {
         let Self { app, guard, listener, .. } = self;
         tokio::select! {
             () = listen::accept(listener, routes::router(&app, guard), &app) => {}
             () = stop => {}
+            // Closing the store then fails with the cause.
+            _ = app.live.store().fenced() => {}
         }
         app.closing.cancel();
         app.clients.close();

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use bifrons_log::{Commit, LoadOptions, Log, Snapshot, StreamView};
+use bifrons_log::{
+    BucketOptions, Commit, Error as LogError, LoadOptions, Log, Snapshot, StreamView, is_bucket,
+};
 use itertools::Either;
 
 use crate::error::{Error, Result};
@@ -21,7 +23,8 @@ const PAUSE_PER_LOOK: u32 = 10;
 
 /// Copies the events of a store into a [scratch](Store::scratch) one, first those it has and then those it gets.
 pub struct Mirror {
-    folder: PathBuf,
+    location: PathBuf,
+    bucket: BucketOptions,
     copy: Store,
     copied: Vec<Copied>,
 }
@@ -34,10 +37,15 @@ struct Copied {
 }
 
 impl Mirror {
-    /// Copies static data, views, and the names and columns of the streams, so that a query binds as it would in `folder`.
-    pub fn open(folder: &Path, copy: &Store) -> Result<Self> {
-        let mirror = Self { folder: folder.to_owned(), copy: copy.clone(), copied: Vec::new() };
-        let snapshot = look(folder)?;
+    /// Copies static data, views, and the names and columns of the streams, so that a query binds as it would there.
+    pub fn open(location: &Path, bucket: &BucketOptions, copy: &Store) -> Result<Self> {
+        let mirror = Self {
+            location: location.to_owned(),
+            bucket: bucket.clone(),
+            copy: copy.clone(),
+            copied: Vec::new(),
+        };
+        let snapshot = look(location, bucket)?;
         for stream in snapshot.streams() {
             if is_static(stream) {
                 mirror.load(&snapshot, stream)?;
@@ -53,7 +61,7 @@ impl Mirror {
 
     /// Copies the history of a stream, which need not exist yet, and has [`Self::run`] follow it.
     pub fn add(&mut self, name: &str) -> Result<()> {
-        let snapshot = look(&self.folder)?;
+        let snapshot = look(&self.location, &self.bucket)?;
         let stream = snapshot.stream(name);
         if stream.is_some_and(|stream| is_static(stream)) {
             return Ok(());
@@ -76,10 +84,18 @@ impl Mirror {
     ///
     /// This needs a Tokio runtime with a timer.
     pub async fn run(mut self, live: &Live) -> Result<std::convert::Infallible> {
+        let least = if is_bucket(&self.location) { self.bucket.publish_interval / 2 } else { PAUSE };
         loop {
-            let (start, folder) = (Instant::now(), self.folder.clone());
-            let snapshot = RUNTIME.spawn_blocking(move || look(&folder)).await??;
-            let pause = PAUSE.max(start.elapsed() * PAUSE_PER_LOOK);
+            let (start, location, bucket) = (Instant::now(), self.location.clone(), self.bucket.clone());
+            let snapshot = match RUNTIME.spawn_blocking(move || look(&location, &bucket)).await? {
+                Err(Error::Store(error @ LogError::Bucket { .. })) => {
+                    tracing::warn!("{error}; trying again");
+                    tokio::time::sleep(least).await;
+                    continue;
+                }
+                looked => looked?,
+            };
+            let pause = least.max(start.elapsed() * PAUSE_PER_LOOK);
             for copied in &mut self.copied {
                 copied.catch_up(&snapshot, live).await?;
             }
@@ -106,8 +122,8 @@ impl Copied {
     }
 }
 
-fn look(folder: &Path) -> Result<Snapshot> {
-    Ok(Log::open_read_only(folder)?.snapshot())
+fn look(location: &Path, bucket: &BucketOptions) -> Result<Snapshot> {
+    Ok(Log::open_read_only_with(location, bucket)?.snapshot())
 }
 
 fn is_static(stream: &StreamView) -> bool {

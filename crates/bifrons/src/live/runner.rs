@@ -184,10 +184,12 @@ impl Task {
         Ok(outcome)
     }
 
-    /// Whether a pass that began after `rollbacks` failed syncs has failed to write, which may work later.
+    /// Whether a pass that began after `rollbacks` failed syncs has failed to write or to reach a bucket, which may work later.
     fn is_passing(&self, error: &LogError, rollbacks: u64) -> bool {
         let health = self.shared.log().health();
-        health.rollbacks > rollbacks || health.flush_error.is_some() || matches!(error, LogError::Full(_))
+        health.rollbacks > rollbacks
+            || health.flush_error.is_some()
+            || matches!(error, LogError::Full(_) | LogError::Bucket { .. })
     }
 
     fn show(&self, state: QueryState, silence: Option<Silence>, lag_ms: Option<u64>) {

@@ -18,11 +18,10 @@ mod run;
 mod upkeep;
 mod workload;
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bifrons_engine::summaries::Shelf;
+use bifrons_engine::summaries::{Shelf, Site};
 use bifrons_engine::{Plan, Streams};
 use bifrons_log::Snapshot;
 pub use bifrons_planner::{
@@ -75,8 +74,8 @@ pub(crate) type Recompile = Arc<dyn Fn(&Streams) -> Result<Plan> + Send + Sync>;
 pub(crate) struct Home {
     /// Its synced snapshots. Only those may go into a summary, since a crash takes back the others.
     pub snapshots: watch::Receiver<Snapshot>,
-    /// Where its summaries are, unless it keeps nothing.
-    pub folder: Option<PathBuf>,
+    /// Where its summaries are.
+    pub site: Site,
     pub is_writer: bool,
 }
 
@@ -107,11 +106,10 @@ impl Planning {
     }
 
     fn shelf(&self) -> Option<&Shelf> {
-        let Home { folder, is_writer, .. } = self.home.as_ref().filter(|_| !self.closed.is_cancelled())?;
+        let Home { site, is_writer, .. } = self.home.as_ref().filter(|_| !self.closed.is_cancelled())?;
         Some(
-            self.shelf.get_or_init(|| {
-                Shelf::open(folder.clone(), *is_writer, self.options.memory_budget_bytes / 2)
-            }),
+            self.shelf
+                .get_or_init(|| Shelf::open(site.clone(), *is_writer, self.options.memory_budget_bytes / 2)),
         )
     }
 

@@ -5,7 +5,7 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use bifrons_engine::summaries::{Shelf, Stored, Target};
+use bifrons_engine::summaries::{Shelf, Stored, Target, is_passing};
 use bifrons_engine::{Options, Span, Streams};
 use bifrons_planner::{Kept, Phase};
 
@@ -79,6 +79,7 @@ impl Extension {
             Err(_) if self.stored.is_damaged() => {
                 return tracing::warn!("the summary for {} is damaged, and will be built anew", target.name);
             }
+            Err(error) if is_passing(&error) => return,
             Err(error) => error.to_string(),
         };
         tracing::warn!("the summary for {} is given up: {cause}", target.name);

@@ -20,6 +20,7 @@ mod pipelines;
 mod prometheus;
 mod prometheus_peer;
 mod replay;
+mod s3;
 mod serve_aarhus;
 mod serve_client;
 mod serve_crashes;

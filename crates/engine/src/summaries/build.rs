@@ -17,8 +17,8 @@ use datafusion::physical_plan::execution_plan::reset_plan_states;
 use futures::{StreamExt, TryStreamExt};
 
 use super::dialect::Dialect;
-use super::file::Place;
 use super::flow::Flow;
+use super::frames::Place;
 use super::outline::{Body, Read, Target};
 use super::stored::{Commit, PaneId, Stored};
 use crate::columns::{Spans, bytes_of, values};
@@ -283,9 +283,7 @@ impl Builder {
     fn merged(&self, stored: &Stored, places: impl Iterator<Item = Place>) -> Result<Place> {
         let (mut merged, keys) = (None, self.recipe.keys.len());
         for place in places {
-            let pane = stored
-                .load(&stored.pane(place))
-                .ok_or_else(|| exec_datafusion_err!("a summary is damaged"))?;
+            let pane = stored.load(&stored.pane(place))?;
             let merged = merged.get_or_insert_with(|| {
                 Panes::new(&pane.schema_ref().fields()[..keys], &self.recipe.functions)
             });

@@ -15,40 +15,22 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
+
+use super::frames::{Frames, Kind, Place, next_id};
 
 const HEAD_BYTES: u64 = 13;
 
-/// What a frame holds.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// The groups of one pane.
-    Pane = 1,
-    /// What says where those are.
-    Record = 2,
-}
-
-/// Where a frame is.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Place {
-    pub(super) offset: u64,
-    pub(super) bytes: u32,
-}
-
-#[derive(Debug)]
-pub(super) struct Frames {
-    /// Tells this file from all others in the process.
-    pub(super) id: u64,
+pub(super) struct FrameFile {
+    id: u64,
     file: File,
     end: AtomicU64,
 }
 
-impl Frames {
+impl FrameFile {
     /// Takes a file, and gives the payloads of its records up to the first that is damaged.
     pub(super) fn open(file: File) -> (Self, Vec<Vec<u8>>) {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let frames = Self { id: NEXT_ID.fetch_add(1, Relaxed), file, end: AtomicU64::new(0) };
+        let frames = Self { id: next_id(), file, end: AtomicU64::new(0) };
         let mut records = Vec::new();
         // Whatever stops the reading is where the file ends.
         drop(frames.scan(&mut records));
@@ -77,13 +59,18 @@ impl Frames {
     pub(super) fn cut_tail(&self) -> io::Result<()> {
         self.file.set_len(self.bytes())
     }
+}
 
-    pub(super) fn bytes(&self) -> u64 {
+impl Frames for FrameFile {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn bytes(&self) -> u64 {
         self.end.load(Relaxed)
     }
 
-    /// Adds a frame. Several threads may do so at once.
-    pub(super) fn append(&self, kind: Kind, payload: &[u8]) -> io::Result<Place> {
+    fn append(&self, kind: Kind, payload: &[u8]) -> io::Result<Place> {
         let bytes = u32::try_from(payload.len()).map_err(|_| io::ErrorKind::FileTooLarge)?;
         let frame =
             [&[kind as u8][..], &bytes.to_le_bytes(), &xxh3_64(payload).to_le_bytes(), payload].concat();
@@ -92,8 +79,7 @@ impl Frames {
         Ok(Place { offset, bytes })
     }
 
-    /// The payload of a frame.
-    pub(super) fn read(&self, place: Place) -> io::Result<Vec<u8>> {
+    fn read(&self, place: Place) -> io::Result<Vec<u8>> {
         let (mut hash, mut payload) = ([0; 8], vec![0; place.bytes as usize]);
         self.file.read_exact_at(&mut hash, place.offset + HEAD_BYTES - 8)?;
         self.file.read_exact_at(&mut payload, place.offset + HEAD_BYTES)?;

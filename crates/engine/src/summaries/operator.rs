@@ -206,8 +206,8 @@ impl Reader {
             };
             match self.stored.load(&pane) {
                 _ if holds.is_empty() => {}
-                Some(rows) => self.add(&rows, holds, &mut filled)?,
-                None => filled.absorb(read(times).await?)?,
+                Ok(rows) => self.add(&rows, holds, &mut filled)?,
+                Err(_) => filled.absorb(read(times).await?)?,
             }
         }
         Ok(filled)

@@ -8,13 +8,13 @@
 //!
 //! # Layout
 //!
-//! The [file](super::file) begins with a [`Title`]. A pane is an Arrow IPC stream of its exported keys and encoded
+//! Its [frames](super::frames) begin with a [`Title`]. A pane is an Arrow IPC stream of its exported keys and encoded
 //! states. After each batch of panes comes a [`Commit`], which puts them in force. Memory holds the index, and a
 //! cache of panes that all summaries share.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,13 +26,15 @@ use bifrons_planner::{Size, Summary};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use super::file::{Frames, Kind, Place};
-use super::shelf::PaneCache;
+use super::file::FrameFile;
+use super::frames::{Frames, Kind, PASSING, Place};
+use super::logged::Logged;
+use super::shelf::{PaneCache, Site};
 use super::vintage::visit_new_times;
-use crate::Result;
 use crate::instants::{Grid, Span};
 use crate::node::Scan;
 use crate::scope::{Events, Streams};
+use crate::{Error, Result};
 
 /// States are encoded by the folds of one release, so any other rebuilds them.
 const VERSION: &str = concat!("bifrons summary 1 ", env!("CARGO_PKG_VERSION"));
@@ -59,7 +61,7 @@ pub(super) struct Commit {
 }
 
 /// A pane that can be loaded, whatever becomes of its summary.
-pub(super) struct Pane(Arc<Frames>, Place);
+pub(super) struct Pane(Arc<dyn Frames>, Place);
 
 /// Some event times, and the pane that has them unless the log must be read.
 pub(super) struct Piece {
@@ -68,7 +70,7 @@ pub(super) struct Piece {
 }
 
 pub(super) struct Index {
-    pub(super) frames: Arc<Frames>,
+    pub(super) frames: Arc<dyn Frames>,
     /// All commits as one.
     pub(super) now: Commit,
 }
@@ -78,8 +80,7 @@ pub struct Stored {
     title: Title,
     /// The grid of each level, narrowest first.
     pub(super) grids: Vec<Grid>,
-    /// Where its file is, unless it lasts no longer than the process.
-    path: Option<PathBuf>,
+    site: Site,
     pub(super) index: RwLock<Index>,
     /// Held while it is extended. Another process's summary has none.
     pub(super) writer: Option<tokio::sync::Mutex<()>>,
@@ -92,12 +93,12 @@ impl Stored {
     pub(super) fn create(
         summary: Summary,
         size: Size,
-        path: Option<PathBuf>,
+        site: Site,
         cache: Arc<PaneCache>,
     ) -> io::Result<Self> {
         let title = Title { version: VERSION.to_owned(), summary, size };
-        let frames = new_file(&title, path.as_deref(), |_| Ok(()))?;
-        Ok(Self::new(title, frames, path, true, cache))
+        let frames = new_frames(&title, &site, |_| Ok(()))?;
+        Ok(Self::new(title, frames, Some(site), cache))
     }
 
     /// The summary in a file, unless that is damaged or of another version.
@@ -105,26 +106,30 @@ impl Stored {
         let file = std::fs::File::options().read(true).write(is_writable).open(path).ok()?;
         // The writer before may have closed the store while it was still adding panes.
         is_writable.then(|| file.try_lock()).transpose().ok()?;
-        let (frames, records) = Frames::open(file);
-        let title =
-            postcard::from_bytes::<Title>(records.first()?).ok().filter(|title| title.version == VERSION)?;
+        let (frames, records) = FrameFile::open(file);
         if is_writable {
             frames.cut_tail().ok()?;
         }
-        let stored = Self::new(title, frames, is_writable.then(|| path.to_owned()), is_writable, cache);
+        Self::restore(Arc::new(frames), &records, is_writable.then(|| Site::Path(path.to_owned())), cache)
+    }
+
+    /// The summary whose frames have these records. Only one that may be written has a site.
+    pub(super) fn restore(
+        frames: Arc<dyn Frames>,
+        records: &[Vec<u8>],
+        site: Option<Site>,
+        cache: Arc<PaneCache>,
+    ) -> Option<Self> {
+        let title =
+            postcard::from_bytes::<Title>(records.first()?).ok().filter(|title| title.version == VERSION)?;
+        let stored = Self::new(title, frames, site, cache);
         for record in &records[1..] {
             stored.apply(postcard::from_bytes(record).ok()?);
         }
         Some(stored)
     }
 
-    fn new(
-        title: Title,
-        frames: Frames,
-        path: Option<PathBuf>,
-        is_writable: bool,
-        cache: Arc<PaneCache>,
-    ) -> Self {
+    fn new(title: Title, frames: Arc<dyn Frames>, site: Option<Site>, cache: Arc<PaneCache>) -> Self {
         let layout = title.summary.layout;
         let now = Commit { position: 0, covered: Span::NEVER, panes: BTreeMap::new() };
         Self {
@@ -133,9 +138,9 @@ impl Stored {
                 .widths_ms(LENGTH_MS_MAX)
                 .map(|width_ms| Grid::new(width_ms, layout.origin_ms))
                 .collect(),
-            path,
-            index: RwLock::new(Index { frames: Arc::new(frames), now }),
-            writer: is_writable.then(Default::default),
+            index: RwLock::new(Index { frames, now }),
+            writer: site.is_some().then(Default::default),
+            site: site.unwrap_or(Site::Nowhere),
             is_damaged: AtomicBool::new(false),
             cache,
         }
@@ -161,13 +166,23 @@ impl Stored {
         self.index.read().now.panes.len()
     }
 
-    /// The length of its file.
+    /// The size of its frames.
     pub fn disk_bytes(&self) -> u64 {
         self.index.read().frames.bytes()
     }
 
-    pub(super) fn path(&self) -> Option<&Path> {
-        self.path.as_deref()
+    /// Deletes it where it is kept, unless it is another process's.
+    pub(super) fn discard(&self) {
+        match &self.site {
+            // A file that stays is taken up again at the next start, and removed then.
+            Site::Path(path) => drop(std::fs::remove_file(path)),
+            Site::Log(_) => self.frames().discard(),
+            Site::Nowhere => {}
+        }
+    }
+
+    fn frames(&self) -> Arc<dyn Frames> {
+        Arc::clone(&self.index.read().frames)
     }
 
     /// Tiles the times between each two of `cuts`, in order. Only panes within `times` are used.
@@ -228,36 +243,41 @@ impl Stored {
         Ok(starts)
     }
 
-    /// The groups of a pane. If they cannot be read, the summary will be built anew.
-    pub(super) fn load(&self, Pane(frames, place): &Pane) -> Option<RecordBatch> {
+    /// The groups of a pane. If they are damaged, the summary will be built anew.
+    pub(super) fn load(&self, Pane(frames, place): &Pane) -> io::Result<RecordBatch> {
         let read = || {
-            let payload = frames.read(*place).map_err(drop)?;
-            StreamReader::try_new(&payload[..], None).map_err(drop)?.next().ok_or(())?.map_err(drop)
+            let payload = frames.read(*place)?;
+            let pane =
+                StreamReader::try_new(&payload[..], None).and_then(|mut panes| panes.next().transpose());
+            pane.map_err(io::Error::other)?.ok_or(io::ErrorKind::InvalidData.into())
         };
-        let pane = self.cache.get_or_insert_with(&(frames.id, place.offset), read).ok();
-        self.is_damaged.fetch_or(pane.is_none(), Relaxed);
-        pane
+        self.cache
+            .get_or_insert_with(&(frames.id(), place.offset), read)
+            .inspect_err(|error| self.note(error))
+    }
+
+    fn note(&self, failed_read: &io::Error) {
+        self.is_damaged.fetch_or(failed_read.kind() != PASSING, Relaxed);
     }
 
     /// Whether a pane has turned out to be unreadable. The next [`Target::extend`](super::Target::extend) starts afresh.
     pub fn is_damaged(&self) -> bool {
-        self.is_damaged.load(Relaxed)
+        self.is_damaged.load(Relaxed) || self.frames().has_gaps()
     }
 
     pub(super) fn pane(&self, place: Place) -> Pane {
-        Pane(Arc::clone(&self.index.read().frames), place)
+        Pane(self.frames(), place)
     }
 
     /// Writes a pane, which a commit has yet to put in force.
     pub(super) fn write(&self, pane: &RecordBatch) -> Result<Place> {
         let mut writer = StreamWriter::try_new(Vec::new(), pane.schema_ref())?;
         writer.write(pane)?;
-        let frames = Arc::clone(&self.index.read().frames);
-        Ok(frames.append(Kind::Pane, &writer.into_inner()?)?)
+        Ok(self.frames().append(Kind::Pane, &writer.into_inner()?)?)
     }
 
     pub(super) fn commit(&self, commit: Commit) -> io::Result<()> {
-        record(&Arc::clone(&self.index.read().frames), &commit)?;
+        record(&*self.frames(), &commit)?;
         self.apply(commit);
         Ok(())
     }
@@ -279,7 +299,7 @@ impl Stored {
         let (old, mut now) = {
             let Index { frames, now } = &*self.index.read();
             let live_bytes = || now.panes.values().map(|(place, _)| u64::from(place.bytes)).sum::<u64>();
-            if self.is_damaged.swap(false, Relaxed) {
+            if self.is_damaged.swap(false, Relaxed) || frames.has_gaps() {
                 (Arc::clone(frames), Commit { position: 0, covered: Span::NEVER, panes: BTreeMap::new() })
             } else if frames.bytes() > SLACK_BYTES && frames.bytes() - SLACK_BYTES > 2 * live_bytes() {
                 (Arc::clone(frames), Commit { panes: now.panes.clone(), ..*now })
@@ -287,16 +307,15 @@ impl Stored {
                 return Ok(());
             }
         };
-        let frames = new_file(&self.title, self.path(), |frames| {
+        let frames = new_frames(&self.title, &self.site, |frames| {
             for (place, _) in now.panes.values_mut() {
-                *place = frames.append(
-                    Kind::Pane,
-                    &old.read(*place).inspect_err(|_| self.is_damaged.store(true, Relaxed))?,
-                )?;
+                *place =
+                    frames.append(Kind::Pane, &old.read(*place).inspect_err(|error| self.note(error))?)?;
             }
             record(frames, &now)
         })?;
-        *self.index.write() = Index { frames: Arc::new(frames), now };
+        *self.index.write() = Index { frames, now };
+        old.discard();
         Ok(())
     }
 }
@@ -307,29 +326,41 @@ impl std::fmt::Debug for Stored {
     }
 }
 
-/// A file with a title and whatever `fill` adds, which then takes the place of any at `path`.
-fn new_file(
+/// Whether a summary failed to be extended only for now, as when its bucket cannot be reached.
+pub fn is_passing(error: &Error) -> bool {
+    match error.find_root() {
+        Error::IoError(cause) => cause.kind() == PASSING,
+        Error::External(cause) => matches!(cause.downcast_ref(), Some(bifrons_log::Error::Bucket { .. })),
+        _ => false,
+    }
+}
+
+/// Frames with a title and whatever `fill` adds. Their file then takes the place of any at the site.
+fn new_frames(
     title: &Title,
-    path: Option<&Path>,
-    fill: impl FnOnce(&Frames) -> io::Result<()>,
-) -> io::Result<Frames> {
-    let (file, name) = match path.and_then(Path::parent) {
-        Some(folder) => {
+    site: &Site,
+    fill: impl FnOnce(&dyn Frames) -> io::Result<()>,
+) -> io::Result<Arc<dyn Frames>> {
+    let in_file = |file: std::fs::File| -> io::Result<Arc<dyn Frames>> {
+        file.try_lock()?;
+        Ok(Arc::new(FrameFile::open(file).0))
+    };
+    let (frames, rename) = match site {
+        Site::Nowhere => (in_file(tempfile::tempfile()?)?, None),
+        Site::Path(path) => {
+            let folder = path.parent().unwrap_or(path);
             std::fs::create_dir_all(folder)?;
             let (file, name) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
-            (file, Some(name))
+            (in_file(file)?, Some((name, path)))
         }
-        None => (tempfile::tempfile()?, None),
+        Site::Log(log) => (Arc::new(Logged::create(log)?) as _, None),
     };
-    file.try_lock()?;
-    let (frames, _) = Frames::open(file);
-    record(&frames, title)?;
-    fill(&frames)?;
-    name.zip(path).map(|(name, path)| name.persist(path)).transpose()?;
+    record(&*frames, title).and_then(|()| fill(&*frames)).inspect_err(|_| frames.discard())?;
+    rename.map(|(name, path)| name.persist(path)).transpose()?;
     Ok(frames)
 }
 
-fn record(frames: &Frames, record: &impl Serialize) -> io::Result<()> {
+fn record(frames: &dyn Frames, record: &impl Serialize) -> io::Result<()> {
     frames.append(Kind::Record, &postcard::to_allocvec(record).map_err(io::Error::other)?).map(drop)
 }
 

@@ -3,6 +3,8 @@
 //! The manifest holds the checksum of the footer, and the footer those of the column chunks. So a read
 //! verifies exactly the bytes that it uses, and a file cannot be mistaken for another.
 
+use std::ops::Range;
+
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::ParquetMetaDataReader;
 use serde::{Deserialize, Serialize};
@@ -26,6 +28,10 @@ pub(crate) struct Extent {
 impl Extent {
     pub(super) fn of(file: &[u8], start: usize, end: usize) -> Self {
         Self { offset: start as u64, bytes: end - start, checksum: crc32fast::hash(&file[start..end]) }
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.offset + self.bytes as u64
     }
 }
 

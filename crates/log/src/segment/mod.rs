@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use self::footer::Extent;
+pub(crate) use self::footer::Extent;
 use self::store::Reservation;
 pub(crate) use self::store::{SegmentFile, SegmentStore};
 use self::write::SegmentWriter;
@@ -63,7 +63,7 @@ impl Summary {
     }
 
     pub fn file_bytes(&self) -> u64 {
-        self.footer.offset + self.footer.bytes as u64
+        self.footer.range().end
     }
 }
 
@@ -110,7 +110,7 @@ impl Segment {
                 writer.write(&group, statistics)?;
             }
             let (bytes, footer) = writer.finish(stream)?;
-            let file = store.create(&bytes, footer)?;
+            let file = store.create(bytes.into(), footer)?;
             (summary.file, summary.footer) = (file.number, footer);
             Body::File(file, OnceLock::new())
         };
@@ -163,6 +163,15 @@ impl Segment {
         };
         let parts = statistics.into_iter().enumerate().map(part).collect();
         Ok(cached.get_or_init(|| parts))
+    }
+
+    /// Says that [`Self::parts`] is about to be called, so that a bucket can be asked for many footers at once.
+    pub fn expect(&self) {
+        if let Body::File(file, cached) = &self.body
+            && cached.get().is_none()
+        {
+            file.expect();
+        }
     }
 
     /// Adds the parts that are wanted to `out`.

@@ -11,6 +11,7 @@ use quick_cache::sync::Cache;
 
 use super::decode::decode;
 use super::footer::{Extent, Footer};
+use crate::bucket::BucketSegments;
 use crate::error::{Error, Result};
 use crate::files::{Area, Files, Reader};
 use crate::part::Statistics;
@@ -19,6 +20,8 @@ const OPEN_FILES_MAX: usize = 64;
 
 pub(crate) struct SegmentStore {
     pub files: Files,
+    /// Where the segments are, unless they are among the files.
+    bucket: Option<Arc<BucketSegments>>,
     next_number: AtomicU64,
     open: Cache<u64, Arc<OpenFile>>,
     /// How much more may stay in memory instead of being written. Only a scratch log has any.
@@ -26,14 +29,27 @@ pub(crate) struct SegmentStore {
 }
 
 struct OpenFile {
-    reader: Reader,
+    source: Source,
     footer: Footer,
+}
+
+enum Source {
+    File(Reader),
+    Bucket(Arc<BucketSegments>),
 }
 
 impl SegmentStore {
     pub fn new(files: Files, memory_bytes: usize) -> Arc<Self> {
+        Self::with(files, None, memory_bytes)
+    }
+
+    pub fn in_bucket(files: Files, bucket: Arc<BucketSegments>) -> Arc<Self> {
+        Self::with(files, Some(bucket), 0)
+    }
+
+    fn with(files: Files, bucket: Option<Arc<BucketSegments>>, memory_bytes: usize) -> Arc<Self> {
         let (next_number, open) = (AtomicU64::new(1), Cache::new(OPEN_FILES_MAX));
-        Arc::new(Self { files, next_number, open, memory_bytes_left: memory_bytes.into() })
+        Arc::new(Self { files, bucket, next_number, open, memory_bytes_left: memory_bytes.into() })
     }
 
     /// Keeps new files from taking `number`, or any below it.
@@ -48,10 +64,13 @@ impl SegmentStore {
     }
 
     /// Writes and syncs a file. It is removed when dropped, unless [`SegmentFile::keep`] is called.
-    pub(super) fn create(self: &Arc<Self>, bytes: &[u8], footer: Extent) -> Result<Arc<SegmentFile>> {
+    pub(super) fn create(self: &Arc<Self>, bytes: Bytes, footer: Extent) -> Result<Arc<SegmentFile>> {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         let file = SegmentFile { store: self.clone(), number, footer, is_kept: false.into() };
-        self.files.put(Area::Segments, number, bytes)?;
+        match &self.bucket {
+            Some(bucket) => bucket.put(number, footer, bytes)?,
+            None => self.files.put(Area::Segments, number, &bytes)?,
+        }
         Ok(Arc::new(file))
     }
 
@@ -89,7 +108,16 @@ impl SegmentFile {
     }
 
     pub fn path(&self) -> PathBuf {
-        self.store.files.path(Area::Segments, self.number)
+        match &self.store.bucket {
+            Some(bucket) => bucket.path(self.number),
+            None => self.store.files.path(Area::Segments, self.number),
+        }
+    }
+
+    pub(super) fn expect(&self) {
+        if let Some(bucket) = &self.store.bucket {
+            bucket.expect(self.number, self.footer);
+        }
     }
 
     /// The columns as they were written, and the statistics of each row group.
@@ -103,36 +131,80 @@ impl SegmentFile {
         let open = self.open()?;
         let chunk = open.footer.row_groups.get(group).and_then(|group| group.chunks.get(column));
         let chunk = chunk.ok_or_else(|| Error::damaged(&self.path(), "a column is missing"))?;
-        let bytes = self.verified(&open.reader, chunk.extent)?;
+        let bytes = self.verified(&open.source, chunk.extent)?;
         decode(&open.footer.parquet, group, column, chunk, bytes).map_err(|error| error.in_file(&self.path()))
+    }
+
+    /// Reads the whole file, not from a cache, and compares it with all of its checksums.
+    pub fn verify(&self) -> Result<()> {
+        const MAGIC: &[u8] = b"PAR1";
+        let length = self.footer.range().end;
+        let bytes = match self.source()? {
+            Source::File(reader) => reader.read_range(0, length as usize)?,
+            Source::Bucket(bucket) => bucket.read_uncached(self.number, 0..length)?,
+        };
+        let check =
+            |extent: Extent| self.check(bytes.slice(extent.offset as usize..).slice(..extent.bytes), extent);
+        let footer = self.parse(&check(self.footer)?)?;
+        footer
+            .row_groups
+            .iter()
+            .flat_map(|group| &group.chunks)
+            .try_for_each(|it| check(it.extent).map(drop))?;
+        if bytes.starts_with(MAGIC) { Ok(()) } else { Err(Error::damaged(&self.path(), "it is not Parquet")) }
     }
 
     fn open(&self) -> Result<Arc<OpenFile>> {
         self.store.open.get_or_insert_with(&self.number, || {
-            let reader = self.store.files.reader(Area::Segments, self.number)?;
-            let footer = Footer::parse(&self.verified(&reader, self.footer)?);
-            Ok(Arc::new(OpenFile { reader, footer: footer.map_err(|error| error.in_file(&self.path()))? }))
+            let source = self.source()?;
+            Ok(Arc::new(OpenFile { footer: self.parse(&self.verified(&source, self.footer)?)?, source }))
         })
     }
 
-    fn verified(&self, reader: &Reader, extent: Extent) -> Result<Bytes> {
-        let bytes = reader.read_range(extent.offset, extent.bytes).and_then(|bytes| {
-            if crc32fast::hash(&bytes) == extent.checksum {
-                return Ok(bytes);
+    fn source(&self) -> Result<Source> {
+        match &self.store.bucket {
+            Some(bucket) => Ok(Source::Bucket(bucket.clone())),
+            None => self.store.files.reader(Area::Segments, self.number).map(Source::File),
+        }
+    }
+
+    fn parse(&self, footer: &[u8]) -> Result<Footer> {
+        Footer::parse(footer).map_err(|error| error.in_file(&self.path()))
+    }
+
+    fn verified(&self, source: &Source, extent: Extent) -> Result<Bytes> {
+        let bytes = match source {
+            Source::File(reader) => {
+                reader.read_range(extent.offset, extent.bytes).and_then(|it| self.check(it, extent))
             }
-            let reason = format!("the {} bytes from {} on fail their checksum", extent.bytes, extent.offset);
-            Err(Error::damaged(&self.path(), reason))
-        });
+            Source::Bucket(bucket) => {
+                self.check(bucket.read(self.number, self.footer, extent.range())?, extent).or_else(|_| {
+                    // The damage may be the cache's alone.
+                    bucket.evict(self.number, self.footer, extent.range());
+                    self.check(bucket.read_uncached(self.number, extent.range())?, extent)
+                })
+            }
+        };
         // The next read opens the file again, and so finds one that has been restored.
         bytes.inspect_err(|_| drop(self.store.open.remove(&self.number)))
+    }
+
+    fn check(&self, bytes: Bytes, extent: Extent) -> Result<Bytes> {
+        if crc32fast::hash(&bytes) == extent.checksum {
+            return Ok(bytes);
+        }
+        let reason = format!("the {} bytes from {} on fail their checksum", extent.bytes, extent.offset);
+        Err(Error::damaged(&self.path(), reason))
     }
 }
 
 impl Drop for SegmentFile {
     fn drop(&mut self) {
         self.store.open.remove(&self.number);
-        if !*self.is_kept.get_mut() {
-            self.store.files.discard(Area::Segments, self.number);
+        match (&self.store.bucket, *self.is_kept.get_mut()) {
+            (Some(bucket), is_kept) => bucket.forget(self.number, is_kept),
+            (None, false) => self.store.files.discard(Area::Segments, self.number),
+            (None, true) => {}
         }
     }
 }

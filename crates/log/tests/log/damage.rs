@@ -116,6 +116,9 @@ fn a_flipped_byte_in_a_segment_is_never_read_as_data() {
         let snapshot = Log::open_read_only(&store).unwrap().snapshot();
         let parts = snapshot.stream("s").unwrap().parts(&PartFilter::default());
         assert_damaged(parts[0].read_all(), &segment);
+        if offset % 16 == 0 {
+            assert_damaged(Err::<(), _>(snapshot.verify().unwrap().damaged.remove(0).error), &segment);
+        }
     }
 }
 

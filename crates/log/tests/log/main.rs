@@ -1,11 +1,14 @@
 //! Tests of the log through its public API and its files.
 
+mod bucket;
 mod commits;
 mod damage;
 mod format;
 mod model;
 mod processes;
 mod reading;
+#[path = "../../../cli/tests/cli/s3.rs"]
+mod s3;
 mod sharing;
 mod support;
 mod widening;
@@ -17,6 +20,7 @@ fn main() {
         return;
     }
     let trials = [
+        bucket::trials(),
         commits::trials(),
         damage::trials(),
         format::trials(),

@@ -11,7 +11,7 @@ use arrow::array::{
 };
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
-use bifrons_log::{Commit, Kind, LoadOptions, Loaded, Log, Options, StreamSpec, StreamView};
+use bifrons_log::{BucketOptions, Commit, Kind, LoadOptions, Loaded, Log, Options, StreamSpec, StreamView};
 use tempfile::TempDir;
 
 /// A trial for each of the named functions, which fail by panicking.
@@ -31,6 +31,7 @@ pub const SMALL: Options = Options {
     segment_rows: 100,
     scratch_bytes: 8 << 10,
     position_in_use: |_, _| None,
+    bucket: BucketOptions::DEFAULT,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

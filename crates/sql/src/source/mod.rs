@@ -32,7 +32,7 @@ pub(crate) fn columns(stream: &StreamView, streams: &Streams) -> Result<Vec<(Str
     let fields = match stream.spec().kind {
         Kind::Quads | Kind::Graph => quads::fields(),
         Kind::Metrics => metrics(streams.snapshot_of(stream.name()))?.schema().fields().to_vec(),
-        Kind::Table | Kind::Results => stream.spec().schema.fields().to_vec(),
+        Kind::Table | Kind::Results | Kind::Blobs => stream.spec().schema.fields().to_vec(),
     };
     let named = |field: &Arc<Field>| {
         (
