@@ -15,7 +15,8 @@ use serde_json::json;
 use crate::output::{say, warn};
 use crate::programs::{Checkout, Product};
 
-const BENCHMARKS: [&str; 7] = ["backtest", "rdf", "sql", "features", "promql", "metrics", "planner"];
+const BENCHMARKS: [&str; 8] =
+    ["backtest", "rdf", "sql", "features", "promql", "metrics", "planner", "bucket"];
 /// How much of a failed script's last words goes into the report.
 const FAILURE_LINES: usize = 12;
 

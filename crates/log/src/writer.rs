@@ -77,7 +77,8 @@ impl Writer {
     pub fn new(recovered: Recovered, options: Options) -> Self {
         let Recovered { store, state, wal, ledger, unflushed_bytes } = recovered;
         let is_in_bucket = ledger.tenure.is_some();
-        let publish_at = is_in_bucket.then(Instant::now);
+        let pause = if unflushed_bytes > 0 { Duration::ZERO } else { options.bucket.publish_interval };
+        let publish_at = is_in_bucket.then(|| Instant::now() + pause);
         Self {
             store,
             options,

@@ -3,6 +3,8 @@
 mod exchange;
 mod live;
 mod planning;
+#[path = "../../../cli/tests/cli/s3.rs"]
+mod s3;
 mod scale;
 mod script;
 

@@ -3,6 +3,7 @@
 mod aarhus;
 mod alerts;
 mod browser;
+mod bucket;
 mod commands;
 mod console;
 mod demo;
@@ -51,6 +52,7 @@ fn main() -> Result<ExitCode> {
     let mut trials = Vec::new();
     trials.extend(aarhus::trials());
     trials.extend(alerts::trials());
+    trials.extend(bucket::trials());
     trials.extend(commands::trials());
     trials.extend(console::trials());
     trials.extend(demo::trials());

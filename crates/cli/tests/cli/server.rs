@@ -85,6 +85,7 @@ pub struct Server {
     /// Such as `http://127.0.0.1:34567`. A restart changes it.
     pub url: String,
     pub arguments: Vec<String>,
+    environment: Vec<(&'static str, String)>,
     /// What [`Self::request`] sends as the bearer token.
     pub token: Option<String>,
     client: Client,
@@ -98,12 +99,17 @@ impl Server {
 
     /// Starts in a folder that already holds files, such as a `bifrons.toml` or a `store`.
     pub fn start_in(folder: TempDir, arguments: &[&str]) -> Self {
+        Self::start_with(folder, arguments, Vec::new())
+    }
+
+    /// The same with more variables. A `--data` among the arguments takes the place of `store`.
+    pub fn start_with(folder: TempDir, arguments: &[&str], environment: Vec<(&'static str, String)>) -> Self {
         #[allow(deprecated, reason = "the alternative to ring needs more than a C compiler to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let arguments: Vec<_> = arguments.iter().map(|&argument| argument.to_owned()).collect();
-        let (process, url) = launch(folder.path(), "0", &arguments);
+        let (process, url) = launch(folder.path(), "0", &arguments, &environment);
         let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
-        Self { process, url, arguments, token: None, client, folder }
+        Self { process, url, arguments, environment, token: None, client, folder }
     }
 
     /// `kill -9`, unless it has ended already.
@@ -115,13 +121,19 @@ impl Server {
     /// Kills it if need be, and starts it again on the same store.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.url) = launch(self.folder.path(), "0", &self.arguments);
+        (self.process, self.url) = launch(self.folder.path(), "0", &self.arguments, &self.environment);
     }
 
     /// The same on the same port, for a client that reconnects by itself.
     pub fn restart_in_place(&mut self) {
         self.kill();
-        self.process = launch(self.folder.path(), self.url.rsplit(':').next().unwrap(), &self.arguments).0;
+        self.process = launch(
+            self.folder.path(),
+            self.url.rsplit(':').next().unwrap(),
+            &self.arguments,
+            &self.environment,
+        )
+        .0;
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -235,10 +247,18 @@ impl Server {
     }
 }
 
-fn launch(folder: &Path, port: &str, arguments: &[String]) -> (Process, String) {
+fn launch(
+    folder: &Path,
+    port: &str,
+    arguments: &[String],
+    environment: &[(&str, String)],
+) -> (Process, String) {
     let log = folder.join("server.log");
     let mut command = command(folder);
-    command.args(["serve", "--port", port, "--data", "store"]).args(arguments);
+    command.args(["serve", "--port", port]).args(arguments).envs(environment.iter().cloned());
+    if !arguments.iter().any(|argument| argument == "--data") {
+        command.args(["--data", "store"]);
+    }
     let mut process = Process(command.stderr(File::create(&log).unwrap()).spawn().unwrap());
     let url = eventually("the server to listen", || {
         let has_ended = process.0.try_wait().unwrap().is_some();

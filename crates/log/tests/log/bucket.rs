@@ -41,7 +41,7 @@ struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    /// One that flushes and publishes only when it is told to, but for a writer's first commit.
+    /// One that flushes and publishes only when it is told to.
     fn new(s3: &'a S3) -> Self {
         let (folder, settings) = (folder(), s3.env().into_iter().collect());
         let local = Some(folder.path().into());

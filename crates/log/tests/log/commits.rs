@@ -139,7 +139,7 @@ fn a_slice_does_not_keep_a_large_dictionary() {
 fn the_background_flushes_compacts_and_holds_appends_back() {
     let store = folder();
     let options = Options { flush_bytes: 8 << 10, ..Options::default() };
-    let log = Log::open_with(&store, options).unwrap();
+    let log = Log::open_with(&store, options.clone()).unwrap();
     let all = events(0..20_000);
     for chunk in all.chunks(200) {
         log.append(commit("s", chunk)).accepted().unwrap();

@@ -20,7 +20,7 @@ pub const TESTS: Tests = &[
 ];
 
 /// Makes events as dear as a thousand times as many would be.
-fn busy(store: Store, forget_after: Duration) -> Store {
+pub fn busy(store: Store, forget_after: Duration) -> Store {
     store.with_planning(PlanningOptions {
         costs: Costs { scan_row_ns: 5000.0, ..Costs::default() },
         forget_after,
@@ -29,7 +29,7 @@ fn busy(store: Store, forget_after: Duration) -> Store {
 }
 
 /// Runs SQL, checks its rows, and gives its plan.
-fn ask(store: &Store, text: &str, bounds: Bounds) -> Result<String> {
+pub fn ask(store: &Store, text: &str, bounds: Bounds) -> Result<String> {
     let query = store.prepare_in(Language::Sql, text, &QueryOptions::default())?;
     ensure!(
         rows(&query, bounds)? == plain_rows(store, Language::Sql, text, None, bounds)?,
@@ -38,7 +38,7 @@ fn ask(store: &Store, text: &str, bounds: Bounds) -> Result<String> {
     Ok(chosen(&query.plan_report(bounds)?).join(" "))
 }
 
-fn wait_until(what: &str, is_done: impl Fn() -> bool) -> Result<()> {
+pub fn wait_until(what: &str, is_done: impl Fn() -> bool) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(60);
     while !is_done() {
         ensure!(Instant::now() < deadline, "it never happens that {what}");

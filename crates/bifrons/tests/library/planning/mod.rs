@@ -1,5 +1,6 @@
 //! The planner at work: every plan gives the same rows, sketches keep their bounds, and repeats are learnt.
 
+mod bucket;
 mod candidates;
 mod learning;
 mod reference;
@@ -24,6 +25,7 @@ pub fn trials() -> Vec<Trial> {
     let tests = [reference::TESTS, learning::TESTS, sketches::TESTS].concat().into_iter();
     tests
         .map(|(name, test)| crate::trial(format!("planning::{name}"), test))
+        .chain(bucket::trials())
         .chain(candidates::trials())
         .collect()
 }
