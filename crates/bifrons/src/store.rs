@@ -15,6 +15,7 @@ use crate::front::{Front, Unknown};
 use crate::language::{Language, QueryOptions};
 use crate::planning::{Home, Planning, PlanningOptions, Report};
 use crate::query::{Prepared, Query};
+use crate::records;
 use crate::runtime::with_deep_stack;
 
 /// Named streams of events, and static graphs. Clones share it.
@@ -99,6 +100,13 @@ impl Store {
         self
     }
 
+    /// Counts that memory against the limit of `other`, together with its own.
+    #[must_use]
+    pub fn with_memory_of(mut self, other: &Self) -> Self {
+        self.evaluation.memory = Arc::clone(&other.evaluation.memory);
+        self
+    }
+
     /// Plans the queries that are prepared from now on by these options, and learns them afresh.
     #[must_use]
     pub fn with_planning(mut self, options: PlanningOptions) -> Self {
@@ -109,6 +117,11 @@ impl Store {
     /// The plan of all live queries, and of all others that have been learnt from their repeats.
     pub fn plan_report(&self) -> Report {
         self.planning.report_all(&self.streams())
+    }
+
+    /// What was last [saved](crate::live::Live::save_note) under `key`.
+    pub fn note(&self, key: &str) -> Option<Vec<u8>> {
+        self.log.snapshot().record(&records::key(records::NOTE, key)).map(<[u8]>::to_vec)
     }
 
     /// Parses a query and binds its names. This reads no file, whatever the text says.

@@ -15,6 +15,7 @@ mod functions;
 mod language;
 mod lower;
 mod operators;
+mod partitions;
 mod planning;
 mod source;
 mod syntax;
@@ -23,6 +24,7 @@ use bifrons_engine::{CompileError, Plan, Span};
 
 pub use crate::catalog::{Catalog, Table};
 pub use crate::language::Sql;
+pub use crate::partitions::{Divider, Dividers, Division};
 pub use crate::syntax::{
     AlertDeclaration, Column, Script, Select, Setting, SinkDeclaration, Statement, StreamDeclaration, View,
     Watched, parse,
@@ -51,6 +53,15 @@ pub fn compile(select: &Select, catalog: &dyn Catalog) -> Result<Compiled, Compi
     // Bounds choose the instants of a query that has any, and never limit what it reads.
     let is_bounded = compiled.plan.schedule().grids.is_empty() && catalog.bounds() != Span::ALWAYS;
     Ok(if is_bounded { lower(catalog.bounds())? } else { compiled })
+}
+
+/// Whether a query can run on each partition of its streams by itself. This needs a deep stack.
+pub fn division(
+    select: &Select,
+    catalog: &dyn Catalog,
+    dividers: Dividers<'_>,
+) -> Result<Division, CompileError> {
+    Ok(partitions::division(&planning::plan(select, catalog)?.plan, dividers))
 }
 
 /// The operators of a plan from [`compile`], in words.

@@ -9,7 +9,7 @@ use std::ops::Range;
 use bifrons_diagnostic::{QueryError, nearest};
 use bifrons_engine::{Span, Streams};
 use bifrons_formats::output::Shape;
-use bifrons_sql::{Select, Statement, Table, View};
+use bifrons_sql::{Dividers, Division, Select, Statement, Table, View};
 use itertools::Itertools;
 
 use super::{Binding, Compiled, Names, Unknown, candidates};
@@ -89,7 +89,7 @@ pub(super) fn parse(text: &str) -> Result<Unit> {
 }
 
 impl Sql {
-    pub(super) fn bind(text: &str, streams: &Streams, unknown: Unknown) -> Result<Self> {
+    pub(crate) fn bind(text: &str, streams: &Streams, unknown: Unknown) -> Result<Self> {
         let (mut views, mut others) = (BTreeMap::new(), Vec::new());
         for snapshot in streams.snapshots().iter().rev() {
             views.extend(records::all::<String>(snapshot, VIEW)?);
@@ -112,7 +112,7 @@ impl Sql {
             .bind(text)
     }
 
-    pub(super) fn streams(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn streams(&self) -> impl Iterator<Item = &str> {
         self.names.bindings.iter().map(|binding| binding.stream.as_str()).unique()
     }
 
@@ -120,6 +120,11 @@ impl Sql {
         let compiled = bifrons_sql::compile(&self.select, &Catalog { query: self, streams, bounds })?;
         let bifrons_sql::Compiled { plan, is_ordered, key, calendar_step_ms, refusal } = compiled;
         Ok(Compiled { plan, shape: Shape::Rows, key, calendar_step_ms, is_ordered, refusal })
+    }
+
+    pub(crate) fn division(&self, streams: &Streams, dividers: Dividers<'_>) -> Result<Division> {
+        let catalog = Catalog { query: self, streams, bounds: Span::ALWAYS };
+        Ok(bifrons_sql::division(&self.select, &catalog, dividers)?)
     }
 }
 

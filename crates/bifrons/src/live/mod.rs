@@ -213,7 +213,7 @@ impl Live {
 
     /// What was last saved under `key`.
     pub fn note(&self, key: &str) -> Option<Vec<u8>> {
-        self.shared.log().snapshot().record(&records::key(records::NOTE, key)).map(<[u8]>::to_vec)
+        self.store().note(key)
     }
 
     /// Durably keeps a few bytes for a connector, which versions them itself. `None` forgets them.

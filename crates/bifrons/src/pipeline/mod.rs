@@ -22,6 +22,7 @@ mod alert;
 mod apply;
 mod connection;
 mod files;
+mod partitions;
 mod script;
 mod stream;
 

@@ -1,5 +1,6 @@
 //! What `CREATE STREAM` and `CREATE TABLE` say: the settings of a stream, and its source.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ const KEYS: [&str; 5] = ["delay", "idle", "retention", "event_key", "format"];
 #[derive(Clone)]
 pub(super) struct Declared {
     pub name: String,
+    pub span: Range<usize>,
     pub is_static: bool,
     pub settings: StreamSettings,
     pub source: Option<Connection>,
@@ -39,13 +41,13 @@ impl Declared {
             let outcome = set(&mut settings, &normal(&option.key), &expand(&option, script)?);
             outcome.map_err(|error| script.error(&option.value_span, error.to_string(), None))?;
         }
-        let source = Connection::new(&name, &name, span, SOURCE, others, script);
+        let source = Connection::new(&name, &name, span.clone(), SOURCE, others, script);
         if source.scheme().is_empty() {
             source.check_options(&[&[SOURCE], &known[..]].concat())?;
         } else if is_static {
             return Err(source.error(SOURCE, "a table is read from files; for a broker, write CREATE STREAM"));
         }
-        Ok(Self { name, is_static, settings, source: source.check_address().is_ok().then_some(source) })
+        Ok(Self { name, span, is_static, settings, source: source.check_address().is_ok().then_some(source) })
     }
 
     /// The files that are its source.

@@ -2,6 +2,7 @@
 
 mod exchange;
 mod live;
+mod partitions;
 mod planning;
 #[path = "../../../cli/tests/cli/s3.rs"]
 mod s3;
@@ -30,6 +31,7 @@ fn main() -> Result<ExitCode> {
         trials.push(trial(format!("backtest::{}", case.name), move || case.backtest()));
     }
     trials.push(trial("exchange::panes", exchange::panes));
+    trials.extend(partitions::trials());
     trials.extend(planning::trials());
     trials.extend(scale::trials());
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
