@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use bifrons_server::{Config, Origin, Server, Size};
+use bifrons_server::{Config, Member, Origin, Server, Size};
 use clap::Args;
 use miette::{IntoDiagnostic, Result, miette};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -36,6 +36,9 @@ pub struct Serve {
     /// The store: a folder or s3://BUCKET/PREFIX. It is created if need be [default: data/storage]
     #[arg(short = 's', long, visible_alias = "storage-dir", value_name = "STORE")]
     data: Option<PathBuf>,
+    /// Share the pipeline's Kafka topics with the other servers of this consumer group, and --data too
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    group: Option<String>,
     /// The address to listen on. Any but a loopback one needs a token [default: 127.0.0.1]
     #[arg(short = 'H', long)]
     host: Option<String>,
@@ -126,6 +129,7 @@ impl Serve {
         settings.local_dir = self.writer.bucket.local_dir.or(settings.local_dir.take());
         settings.cache_size = self.writer.bucket.cache_size.or(settings.cache_size);
         settings.take_over = self.writer.take_over;
+        settings.group = self.group.or(settings.group.take());
         settings.host = self.host.unwrap_or_else(|| settings.host.clone());
         settings.port = self.port.unwrap_or(settings.port);
         settings.replay_dir = self.replay_dir.or(settings.replay_dir.take());
@@ -152,11 +156,6 @@ async fn serve(config: Config) -> Result<()> {
     let mut interruptions = Interruptions::catch()?;
     // A limit on the size of files then refuses a write, as a full disk does, and does not end the process.
     let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw())).into_diagnostic()?;
-    let data = config.server.data.clone();
-    let server = Server::start(config).await?;
-    let (streams, queries) = (server.live().streams().len(), server.live().queries().len());
-    tracing::info!(streams, queries, "Opened the store at {}", data.display());
-    tracing::info!("Listening on http://{}", server.address());
     let stop = async {
         interruptions.next().await;
         tracing::info!(
@@ -167,6 +166,18 @@ async fn serve(config: Config) -> Result<()> {
             std::process::exit(1);
         });
     };
+    if let Some(group) = config.server.group.clone() {
+        let member = Member::start(&group, config).await?;
+        tracing::info!("Listening on http://{}", member.address());
+        member.run_until(stop).await;
+        tracing::info!("Left the group");
+        return Ok(());
+    }
+    let data = config.server.data.clone();
+    let server = Server::start(config).await?;
+    let (streams, queries) = (server.live().streams().len(), server.live().queries().len());
+    tracing::info!(streams, queries, "Opened the store at {}", data.display());
+    tracing::info!("Listening on http://{}", server.address());
     server.run_until(stop).await?;
     tracing::info!("Closed the store");
     Ok(())

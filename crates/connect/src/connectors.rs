@@ -1,17 +1,19 @@
 //! The handle that runs the sources and sinks, and keeps subscriptions in step with the running queries.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bifrons::live::{Live, QueryInput, QueryState};
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::destination::PATIENCE;
 use crate::error::{Error, Result};
+use crate::kafka::Assignment;
 use crate::mqtt::{Brokers, Mqtt};
 use crate::sink::driver;
 use crate::source::{Meter, Until};
@@ -40,16 +42,24 @@ impl Connectors {
     /// Checks the configuration, and starts its sources and sinks and those of the running queries on the current
     /// Tokio runtime. A broker that is down is no error: it shows in the [status](Self::status).
     pub async fn start(live: Live, config: Config) -> Result<Self> {
+        Self::start_in(Context::new(live), config).await
+    }
+
+    /// The same for the store of one partition, which has come to this [member](crate::Membership) of a group.
+    pub async fn start_assigned(live: Live, config: Config, assignment: Assignment) -> Result<Self> {
+        Self::start_in(Context { assignment: Some(assignment.into()), ..Context::new(live) }, config).await
+    }
+
+    async fn start_in(context: Context, config: Config) -> Result<Self> {
         let mut brokers = Brokers::named(&config.mqtt);
         let sources = config.declare_sources(&mut brokers)?;
         let mut sinks = Vec::new();
         for name in config.sinks.keys() {
             let sink = config.declare_sink(name, &brokers)?;
-            sink.check_live(&live).map_err(|error| error.within("sink", name))?;
+            sink.check_live(&context.live).map_err(|error| error.within("sink", name))?;
             sinks.push(sink);
         }
 
-        let context = Context::new(live);
         let running = Arc::new(context.aborting.clone().drop_guard());
         let mut changes = context.live.watch_queries();
         let meters: Arc<[_]> = sources.iter().map(|source| source.meter().clone()).collect();
@@ -95,6 +105,11 @@ impl Connectors {
         }
     }
 
+    /// Why a source of an [`Assignment`] has stopped for good, if one has.
+    pub fn obstacle(&self) -> Option<&str> {
+        self.context.obstacle.get().map(String::as_str)
+    }
+
     /// Returns once every sink has delivered the results that are stored by now, and fails if one has been down for
     /// 30 seconds.
     pub async fn drain(&self) -> Result<()> {
@@ -132,6 +147,8 @@ impl Connectors {
 #[derive(Clone)]
 pub(crate) struct Context {
     pub live: Live,
+    pub assignment: Option<Arc<Assignment>>,
+    pub obstacle: Arc<OnceLock<String>>,
     /// Asks the tasks to finish what they have in hand.
     pub closing: CancellationToken,
     aborting: CancellationToken,
@@ -140,12 +157,12 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn new(live: Live) -> Self {
-        let (closing, aborting, tasks) = Default::default();
-        Self { live, closing, aborting, tasks }
+        let (assignment, obstacle, closing, aborting, tasks) = Default::default();
+        Self { live, assignment, obstacle, closing, aborting, tasks }
     }
 
     pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
-        self.tasks.spawn(self.aborting.clone().run_until_cancelled_owned(task));
+        self.tasks.spawn(self.aborting.clone().run_until_cancelled_owned(task).in_current_span());
     }
 
     /// What queries read live. One that has failed counts, since it will go on from where it was.

@@ -46,6 +46,7 @@ mod tcp;
 pub use crate::config::{Config, Secret};
 pub use crate::connectors::Connectors;
 pub use crate::error::{Error, Result};
+pub use crate::kafka::{Assignment, Change, Membership};
 pub use crate::mqtt::{MqttBroker, MqttSink, MqttSource, MqttVersion};
 pub use crate::options::Options;
 pub use crate::replay::server::{ReplayRequest, ReplayStatus, Replayer};

@@ -64,6 +64,15 @@ impl Options {
         self.parsed(key, "true or false")
     }
 
+    /// What the word that it has stands for. The first is the default.
+    pub(crate) fn choice<T: Copy>(&mut self, key: &str, choices: &[(&str, T)]) -> Result<T> {
+        let given = self.text(key);
+        let is_given =
+            |word: &str| given.as_ref().is_none_or(|given| given.trim().eq_ignore_ascii_case(word));
+        let refusal = || invalid!("{key} must be {}", choices.iter().map(|(word, _)| word).join(" or "));
+        choices.iter().find(|(word, _)| is_given(word)).map(|&(_, choice)| choice).ok_or_else(refusal)
+    }
+
     pub(crate) fn period(&mut self, key: &str) -> Result<Option<Duration>> {
         let expected = "from a second to an hour, such as 30s";
         match self.parsed::<humantime::Duration>(key, expected)? {

@@ -72,6 +72,8 @@ pub struct Settings {
     /// Whether to fence off a writer that has not closed the bucket. No file can say so, or every restart would.
     #[serde(skip)]
     pub take_over: bool,
+    /// The Kafka consumer group of a [`Member`](crate::Member), whose `data` holds a store for each partition.
+    pub group: Option<String>,
     /// What every request must then bear.
     pub token: Option<Token>,
     /// A file that holds the token, in place of `token`.
@@ -104,6 +106,7 @@ impl Default for Settings {
             local_dir: None,
             cache_size: None,
             take_over: false,
+            group: None,
             token: None,
             token_file: None,
             allow_origins: Vec::new(),

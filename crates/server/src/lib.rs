@@ -37,6 +37,7 @@ mod guard;
 mod ingest;
 mod limits;
 mod listen;
+mod member;
 mod metrics;
 mod negotiate;
 mod plans;
@@ -70,6 +71,7 @@ pub use crate::error::StartError;
 pub use crate::evaluate::ERROR_BOUND;
 use crate::guard::Guard;
 use crate::limits::Limits;
+pub use crate::member::Member;
 pub use crate::plans::PlanFormat;
 use crate::prometheus::Prometheus;
 pub use crate::prometheus::PrometheusSettings;
@@ -143,7 +145,7 @@ impl Server {
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> bifrons::Result<()> {
         let Self { app, guard, listener, .. } = self;
         tokio::select! {
-            () = listen::accept(listener, routes::router(&app, guard), &app) => {}
+            () = listen::accept(listener, routes::router(&app, guard), &app.closing, &app.clients) => {}
             () = stop => {}
             // Closing the store then fails with the cause.
             _ = app.live.store().fenced() => {}

@@ -9,8 +9,9 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use crate::App;
 use crate::error::StartError;
 use crate::limits::HEAD_TIMEOUT;
 
@@ -30,7 +31,12 @@ pub async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Star
 }
 
 /// Serves each connection on a task of its own. This is `axum::serve`, with a time limit on a request's head.
-pub async fn accept(mut listener: TcpListener, router: Router, app: &App) {
+pub async fn accept(
+    mut listener: TcpListener,
+    router: Router,
+    closing: &CancellationToken,
+    clients: &TaskTracker,
+) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     loop {
@@ -39,8 +45,8 @@ pub async fn accept(mut listener: TcpListener, router: Router, app: &App) {
         drop(stream.set_nodelay(true));
         let service = TowerToHyperService::new(router.clone());
         let connection = http.serve_connection(TokioIo::new(stream), service).with_upgrades();
-        let closing = app.closing.clone();
-        app.clients.spawn(async move {
+        let closing = closing.clone();
+        clients.spawn(async move {
             let mut connection = std::pin::pin!(connection);
             if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();

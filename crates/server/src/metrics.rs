@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use bifrons::live::{QueryState, QueryStatus, StreamStatus};
-use bifrons_connect::{SinkStatus, SourceStatus};
+use bifrons::live::{Health, Live, Metrics, QueryState, QueryStatus, StreamStatus};
+use bifrons_connect::{Connectors, SinkStatus, SourceStatus};
 use itertools::Itertools;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::{App, Shared};
+use crate::Shared;
 
 /// How many replies there were of each class, from 1xx to 5xx.
 #[derive(Default)]
@@ -27,6 +27,24 @@ impl Replies {
 
 /// A name, its help, and its value for one item. A name that ends in `_total` is a counter.
 type Family<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+
+const TOTALS: &[Family<Metrics>] = &[
+    ("events_total", "Events that appends stored.", |all| Some(all.events as f64)),
+    ("repeated_events_total", "Events that were ignored as repeats.", |all| Some(all.repeated_events as f64)),
+    ("rejects_total", "Records that went to the rejects stream.", |all| Some(all.rejects as f64)),
+    ("results_total", "Results that were published.", |all| Some(all.results as f64)),
+    ("evaluation_seconds_total", "Time in registered queries.", |all| {
+        Some(all.evaluation_time_us as f64 / 1e6)
+    }),
+    ("syncs_total", "Group commits.", |all| Some(all.syncs as f64)),
+    ("failed_syncs_total", "Group commits that failed.", |all| Some(all.failed_syncs as f64)),
+    ("unflushed_bytes", "Commits that a restart would replay.", |all| Some(all.unflushed_bytes as f64)),
+];
+
+const HEALTH: &[Family<Health>] = &[
+    ("storage_healthy", "Whether the store is sound.", |health| Some(health.storage_error.is_none().into())),
+    ("storage_backlogged", "Whether appends wait for the disk.", |health| Some(health.is_backlogged.into())),
+];
 
 const STREAMS: &[Family<StreamStatus>] = &[
     ("stream_events", "Events that the stream holds.", |stream| Some(stream.events as f64)),
@@ -70,42 +88,44 @@ fn seconds(time_ms: i64) -> f64 {
 }
 
 pub async fn show(State(app): Shared) -> impl IntoResponse {
-    let (mut page, connectors) = (Page::default(), app.connectors.status());
-    page.totals(&app);
-    page.process();
+    let mut page = Page::default();
+    page.stores(&[Shown { partition: None, live: &app.live, connectors: &app.connectors }]);
+    for (name, help, value) in [
+        ("query_memory_limit_bytes", "The limit on the memory of queries.", app.limits.memory_bytes as f64),
+        ("one_shot_queries", "One-shot and followed queries under way.", app.limits.downloads() as f64),
+        ("http_connections", "Open connections and WebSockets.", app.clients.len() as f64),
+    ] {
+        page.family(&format!("bifrons_{name}"), help, [(String::new(), value)]);
+    }
     for (name, help, value) in app.prometheus.figures() {
         page.family(&format!("bifrons_prometheus_{name}"), help, [(String::new(), value)]);
     }
     let replies = (1..).zip(&app.replies.0).map(|(class, count)| {
-        (labels(&[("code", &format!("{class}xx"))]), count.load(Ordering::Relaxed) as f64)
+        (labels(None, &[("code", &format!("{class}xx"))]), count.load(Ordering::Relaxed) as f64)
     });
     page.family("bifrons_http_requests_total", "Requests, by the class of their status.", replies);
-    page.families(STREAMS, &app.live.streams(), |stream| labels(&[("stream", &stream.name)]));
-    page.families(QUERIES, &app.live.queries(), |query| labels(&[("query", &query.id)]));
-    page.families(SOURCES, &connectors.sources, |source| {
-        labels(&[("broker", &source.broker), ("topic", &source.topic), ("stream", &source.stream)])
-    });
-    page.families(SINKS, &connectors.sinks, |sink| {
-        labels(&[
-            ("sink", &sink.name),
-            ("broker", &sink.broker),
-            ("topic", &sink.topic),
-            ("query", &sink.query),
-        ])
-    });
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0)
+    page.finish()
 }
 
-fn labels(pairs: &[(&str, &str)]) -> String {
+pub fn labels(partition: Option<i32>, pairs: &[(&str, &str)]) -> String {
     let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    format!("{{{}}}", pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).join(","))
+    let pairs = pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value)));
+    let all = partition.map(|number| format!("partition=\"{number}\"")).into_iter().chain(pairs).join(",");
+    if all.is_empty() { all } else { format!("{{{all}}}") }
+}
+
+/// A server's one store, or that of a member's partition.
+pub struct Shown<'a> {
+    pub partition: Option<i32>,
+    pub live: &'a Live,
+    pub connectors: &'a Connectors,
 }
 
 #[derive(Default)]
-struct Page(String);
+pub struct Page(String);
 
 impl Page {
-    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
+    pub fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
         for (labels, value) in samples {
@@ -113,36 +133,48 @@ impl Page {
         }
     }
 
-    fn families<T>(&mut self, families: &[Family<T>], items: &[T], labels: fn(&T) -> String) {
-        for (name, help, value) in families {
-            let samples = items.iter().filter_map(|item| Some((labels(item), value(item)?)));
-            self.family(&format!("bifrons_{name}"), help, samples);
-        }
+    pub fn stores(&mut self, stores: &[Shown<'_>]) {
+        self.families(TOTALS, stores, |it| vec![it.live.metrics()], |_| Vec::new());
+        self.families(HEALTH, stores, |it| vec![it.live.health()], |_| Vec::new());
+        // They all have the same pool.
+        let memory = stores.first().map(|it| (String::new(), it.live.metrics().query_memory_bytes as f64));
+        self.family("bifrons_query_memory_bytes", "Memory in the tables of queries.", memory);
+        self.families(STREAMS, stores, |it| it.live.streams(), |stream| vec![("stream", &stream.name)]);
+        self.families(QUERIES, stores, |it| it.live.queries(), |query| vec![("query", &query.id)]);
+        let sources = |it: &Shown<'_>| it.connectors.status().sources;
+        self.families(SOURCES, stores, sources, |source| {
+            vec![("broker", &source.broker), ("topic", &source.topic), ("stream", &source.stream)]
+        });
+        let sinks = |it: &Shown<'_>| it.connectors.status().sinks;
+        self.families(SINKS, stores, sinks, |sink| {
+            vec![
+                ("sink", &sink.name),
+                ("broker", &sink.broker),
+                ("topic", &sink.topic),
+                ("query", &sink.query),
+            ]
+        });
     }
 
-    fn totals(&mut self, app: &App) {
-        let (totals, health) = (app.live.metrics(), app.live.health());
-        for (name, help, value) in [
-            ("events_total", "Events that appends stored.", totals.events as f64),
-            ("repeated_events_total", "Events that were ignored as repeats.", totals.repeated_events as f64),
-            ("rejects_total", "Records that went to the rejects stream.", totals.rejects as f64),
-            ("results_total", "Results that were published.", totals.results as f64),
-            (
-                "evaluation_seconds_total",
-                "Time in registered queries.",
-                totals.evaluation_time_us as f64 / 1e6,
-            ),
-            ("syncs_total", "Group commits.", totals.syncs as f64),
-            ("failed_syncs_total", "Group commits that failed.", totals.failed_syncs as f64),
-            ("unflushed_bytes", "Commits that a restart would replay.", totals.unflushed_bytes as f64),
-            ("storage_healthy", "Whether the store is sound.", health.storage_error.is_none().into()),
-            ("storage_backlogged", "Whether appends wait for the disk.", health.is_backlogged.into()),
-            ("query_memory_bytes", "Memory in the tables of queries.", totals.query_memory_bytes as f64),
-            ("query_memory_limit_bytes", "The limit on that.", app.limits.memory_bytes as f64),
-            ("one_shot_queries", "One-shot and followed queries under way.", app.limits.downloads() as f64),
-            ("http_connections", "Open connections and WebSockets.", app.clients.len() as f64),
-        ] {
-            self.family(&format!("bifrons_{name}"), help, [(String::new(), value)]);
+    pub fn finish(mut self) -> impl IntoResponse {
+        self.process();
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], self.0)
+    }
+
+    fn families<T>(
+        &mut self,
+        families: &[Family<T>],
+        stores: &[Shown<'_>],
+        items: fn(&Shown<'_>) -> Vec<T>,
+        pairs: fn(&T) -> Vec<(&'static str, &str)>,
+    ) {
+        let labelled = |store: &Shown<'_>| {
+            items(store).into_iter().map(|item| (labels(store.partition, &pairs(&item)), item)).collect_vec()
+        };
+        let items = stores.iter().flat_map(labelled).collect_vec();
+        for (name, help, value) in families {
+            let samples = items.iter().filter_map(|(labels, item)| Some((labels.clone(), value(item)?)));
+            self.family(&format!("bifrons_{name}"), help, samples);
         }
     }
 

@@ -56,17 +56,23 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<App>>)> {
 
 /// A request meets the last layer first.
 pub fn router(app: &Arc<App>, guard: Guard) -> Router {
-    let guard = Arc::new(guard);
-    (routes().into_iter().fold(Router::new(), |router, (path, methods)| router.route(path, methods)))
-        .fallback(no_route)
-        .method_not_allowed_fallback(no_method)
-        .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES_MAX))
-        .layer(from_fn_with_state(guard.clone(), guard::check_token))
-        .layer(guard.cors())
-        .layer(from_fn_with_state(guard, guard::check_place))
+    let routes =
+        (routes().into_iter().fold(Router::new(), |router, (path, methods)| router.route(path, methods)))
+            .fallback(no_route)
+            .method_not_allowed_fallback(no_method)
+            .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES_MAX));
+    guarded(routes, guard)
         .layer(map_request(upload::watch))
         .layer(map_response_with_state(app.clone(), finish))
         .with_state(app.clone())
+}
+
+pub fn guarded<S: Clone + Send + Sync + 'static>(routes: Router<S>, guard: Guard) -> Router<S> {
+    let guard = Arc::new(guard);
+    routes
+        .layer(from_fn_with_state(guard.clone(), guard::check_token))
+        .layer(guard.cors())
+        .layer(from_fn_with_state(guard, guard::check_place))
 }
 
 async fn no_route() -> Refusal {

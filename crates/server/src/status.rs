@@ -16,7 +16,7 @@ const PROBE_BYTES: usize = 256 << 10;
 const PROBE_TIME: Duration = Duration::from_millis(500);
 
 /// The status code, and the words for the server and for its store.
-fn verdict(storage_error: Option<&str>) -> (StatusCode, &'static str, &'static str, &'static str) {
+pub fn verdict(storage_error: Option<&str>) -> (StatusCode, &'static str, &'static str, &'static str) {
     match storage_error {
         None => (StatusCode::OK, "ok", "Bifrons is running", "ok"),
         Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "degraded", "The store needs attention", "error"),

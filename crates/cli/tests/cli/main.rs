@@ -10,6 +10,7 @@ mod demo;
 mod kafka;
 mod kafka_cluster;
 mod kafka_gate;
+mod kafka_group;
 mod kafka_osp;
 mod kafka_sinks;
 mod manual;
@@ -58,6 +59,7 @@ fn main() -> Result<ExitCode> {
     trials.extend(demo::trials());
     trials.extend(kafka::trials());
     trials.extend(kafka_gate::trials());
+    trials.extend(kafka_group::trials());
     trials.extend(kafka_osp::trials());
     trials.extend(kafka_sinks::trials());
     trials.extend(manual::trials()?);

@@ -1,15 +1,16 @@
 //! A client of librdkafka among async tasks. What blocks, such as asking for metadata or closing, runs on a thread of
 //! its own, since the runtime would wait for one of its pool before the process could end.
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::consumer::{Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tokio::sync::{Notify, oneshot};
 
 use crate::error::{Error, Result, invalid};
@@ -72,6 +73,34 @@ impl<T: Send + Sync + 'static> Drop for Client<T> {
     fn drop(&mut self) {
         self.release();
     }
+}
+
+/// The numbers of a topic's partitions. This blocks.
+pub(super) fn partitions<C: ConsumerContext>(
+    consumer: &impl Consumer<C>,
+    topic: &str,
+) -> KafkaResult<Vec<i32>> {
+    let metadata = consumer.fetch_metadata(Some(topic), ANSWER_WAIT)?;
+    let unknown = KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition);
+    let found = metadata.topics().first().ok_or(unknown)?;
+    found.error().map_or(Ok(()), |error| Err(KafkaError::MetadataFetch(error.into())))?;
+    Ok(found.partitions().iter().map(|partition| partition.id()).collect())
+}
+
+/// The offset of the end of each of `partitions`. This blocks.
+pub(super) fn ends<C: ConsumerContext>(
+    consumer: &impl Consumer<C>,
+    topic: &str,
+    partitions: &[i32],
+) -> KafkaResult<BTreeMap<i32, i64>> {
+    let mut list = TopicPartitionList::new();
+    for &partition in partitions {
+        list.add_partition_offset(topic, partition, Offset::End)?;
+    }
+    let list = consumer.offsets_for_times(list, ANSWER_WAIT)?;
+    let ends = list.elements().into_iter();
+    ends.map(|end| end.error().map(|()| (end.partition(), end.offset().to_raw().unwrap_or_default())))
+        .collect()
 }
 
 /// Keeps what the library reports while it is polled. It reconnects by itself, so most of that is no failure yet.

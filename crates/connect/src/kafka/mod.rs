@@ -1,9 +1,12 @@
 //! Kafka, through librdkafka. This module turns a URL and options into that library's properties.
 
 mod client;
+mod group;
 mod offsets;
+mod placing;
 mod producer;
 mod source;
+mod tail;
 
 use std::fmt;
 
@@ -13,8 +16,10 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::BaseConsumer;
 
 use self::client::Watcher;
+pub use self::group::{Assignment, Change, Membership};
 pub(crate) use self::producer::Producer;
 pub(crate) use self::source::Topic;
+pub(crate) use self::tail::{Ends, KEY_HEADER, Tail};
 use crate::error::{Error, Result, invalid};
 use crate::options::{Options, scheme};
 use crate::security::{Certificates, Pem, take_secret};

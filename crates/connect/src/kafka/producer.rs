@@ -63,6 +63,17 @@ impl Producer {
 
     /// Queues a record. One without a value is a tombstone.
     pub fn queue(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[(&'static str, &[u8])]) {
+        self.queue_for(|_| true, key, value, headers);
+    }
+
+    /// The same for only those topics whose place among all is `wanted`.
+    pub fn queue_for(
+        &mut self,
+        wanted: impl FnMut(&usize) -> bool,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[(&'static str, &[u8])],
+    ) {
         let mut keep = |bytes: &[u8]| {
             self.text.extend_from_slice(bytes);
             self.text.len() - bytes.len()..self.text.len()
@@ -72,7 +83,7 @@ impl Producer {
         let headers = self.headers.len() - headers.len()..self.headers.len();
         let record =
             |topic| Record { topic, key: key.clone(), value: value.clone(), headers: headers.clone() };
-        self.records.extend((0..self.topics.len()).map(record));
+        self.records.extend((0..self.topics.len()).filter(wanted).map(record));
     }
 
     /// Hands over records until the client takes no more, and gives the reason if it takes not even the first.

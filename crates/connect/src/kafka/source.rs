@@ -6,6 +6,8 @@
 //!
 //! Each partition is a source of the stream's watermark. It has a backlog from its assignment, and from each record,
 //! until the library finds its end. Offsets cannot tell that, since transactions and compaction leave gaps.
+//!
+//! In a group it reads the one partition of its [`Assignment`], and stops at whatever shows that a key is not all there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,11 +18,11 @@ use futures::{FutureExt, StreamExt};
 use rdkafka::consumer::{CommitMode, Consumer as _, StreamConsumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Message};
-use rdkafka::{Offset, TopicPartitionList};
 
-use super::Cluster;
-use super::client::{ANSWER_WAIT, Client, Watcher};
+use super::client::{ANSWER_WAIT, Client, Watcher, ends, partitions};
 use super::offsets::Offsets;
+use super::placing::Placing;
+use super::{Assignment, Cluster};
 use crate::backoff::Backoff;
 use crate::connectors::Context;
 use crate::error::{Error, Result, invalid};
@@ -47,8 +49,9 @@ type Consumer = StreamConsumer<Watcher>;
 
 /// A topic that feeds a stream.
 pub(crate) struct Topic {
-    cluster: Cluster,
-    name: String,
+    pub(super) cluster: Cluster,
+    pub(super) name: String,
+    pub(super) placing: Placing,
     feed: Feed,
     /// Whether the first start skips what the topic holds by then.
     starts_at_end: bool,
@@ -58,18 +61,15 @@ pub(crate) struct Topic {
 impl Topic {
     /// One for each topic of the URL.
     pub fn declare(url: &str, options: &mut Options, feed: &Feed) -> Result<Vec<Self>> {
-        let starts_at_end = match options.text("start").map(|start| start.to_lowercase()).as_deref() {
-            None | Some("earliest") => false,
-            Some("latest") => true,
-            Some(_) => return Err(invalid!("start must be earliest or latest")),
-        };
+        let starts_at_end = options.choice("start", &[("earliest", false), ("latest", true)])?;
+        let placing = Placing::take(options)?;
         let (cluster, names) = Cluster::with_topics(url, options)?;
         if names.is_empty() {
             return Err(invalid!("its URL must end with a topic: {cluster}/TOPIC"));
         }
         let topic = |name: String| {
             let meter = Meter::new(cluster.to_string(), &name, &feed.stream);
-            Self { cluster: cluster.clone(), name, feed: feed.clone(), starts_at_end, meter }
+            Self { cluster: cluster.clone(), name, placing, feed: feed.clone(), starts_at_end, meter }
         };
         Ok(names.into_iter().map(topic).collect())
     }
@@ -82,18 +82,30 @@ impl Topic {
             let mut assigned = BTreeSet::new();
             let outcome = self.consume(context, until, &mut assigned).await;
             // An outage may last, and must not stop the stream's other sources. Late events are revisions.
-            self.declare_backlog(live, assigned.into_iter().map(Some).chain([None]), false).await;
+            let (sources, is_stopped) = (assigned.into_iter().map(Some), matches!(outcome, Ok(Some(_))));
+            self.declare_backlog(live, sources.chain([None]), is_stopped).await;
             match outcome {
+                Ok(None) => break,
+                Ok(Some(obstacle)) => {
+                    self.meter.fail(&obstacle);
+                    context.obstacle.get_or_init(|| obstacle.to_string());
+                    break;
+                }
                 Err(error) if until == Until::Closing => self.meter.fail(&error),
-                outcome => return outcome,
+                Err(error) => return Err(error),
             }
             context.closing.run_until_cancelled(backoff.wait()).await;
         }
         Ok(())
     }
 
-    /// Serves one consumer.
-    async fn consume(&self, context: &Context, until: Until, assigned: &mut BTreeSet<i32>) -> Result<()> {
+    /// Serves one consumer, and gives the obstacle at which it has stopped for good, if any.
+    async fn consume(
+        &self,
+        context: &Context,
+        until: Until,
+        assigned: &mut BTreeSet<i32>,
+    ) -> Result<Option<Error>> {
         // The library assigns no partition without a group, though this one is never joined.
         let group = format!("bifrons-{}", self.feed.stream);
         let properties = self.cluster.configure(&[&PROPERTIES[..], &[("group.id", &group)]].concat());
@@ -108,11 +120,16 @@ impl Topic {
             is_committed: true,
             assigned,
             unfinished: (until == Until::End).then(BTreeMap::new),
+            assignment: context.assignment.as_deref(),
+            keyed_partitions: (context.assignment.as_ref())
+                .and_then(|own| own.keyed.contains(&self.feed.stream).then_some(own.partitions)),
+            obstacle: None,
         };
         session.converse(context).await?;
         session.commit();
+        let obstacle = session.obstacle.take();
         consumer.close().await;
-        Ok(())
+        Ok(obstacle)
     }
 
     /// No topic has a line break in its name.
@@ -149,23 +166,12 @@ struct Survey {
 
 /// This blocks.
 fn survey(consumer: &Consumer, topic: &str, wants_ends: bool) -> KafkaResult<Survey> {
-    let metadata = consumer.fetch_metadata(Some(topic), ANSWER_WAIT)?;
-    let unknown = KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition);
-    let found = metadata.topics().first().ok_or(unknown)?;
-    found.error().map_or(Ok(()), |error| Err(KafkaError::MetadataFetch(error.into())))?;
-    let mut list = TopicPartitionList::new();
-    for partition in found.partitions() {
-        list.add_partition_offset(topic, partition.id(), Offset::End)?;
-    }
-    if wants_ends {
-        list = consumer.offsets_for_times(list, ANSWER_WAIT)?;
-    }
-    let ends = list
-        .elements()
-        .into_iter()
-        .map(|end| end.error().map(|()| (end.partition(), end.offset().to_raw().unwrap_or_default())));
+    let numbers = partitions(consumer, topic)?;
     Ok(Survey {
-        ends: ends.collect::<KafkaResult<_>>()?,
+        ends: match wants_ends {
+            true => ends(consumer, topic, &numbers)?,
+            false => numbers.into_iter().map(|partition| (partition, 0)).collect(),
+        },
         cluster_id: consumer.client().fetch_cluster_id(ANSWER_WAIT),
     })
 }
@@ -182,6 +188,11 @@ struct Session<'a> {
     assigned: &'a mut BTreeSet<i32>,
     /// For [`Until::End`]: the partitions whose end has not been reached, with its offset.
     unfinished: Option<BTreeMap<i32, i64>>,
+    assignment: Option<&'a Assignment>,
+    /// How many partitions there are, if each record must be in that of its key.
+    keyed_partitions: Option<usize>,
+    /// Why nothing more may be read.
+    obstacle: Option<Error>,
 }
 
 /// Consecutive records of one partition, or its end.
@@ -212,7 +223,7 @@ impl Session<'_> {
         let mut asking = Box::pin(ask(Duration::ZERO, wants_ends));
         let (mut messages, mut commits) = (consumer.stream(), tokio::time::interval(COMMIT_PERIOD));
         let mut closing = std::pin::pin!(context.closing.cancelled());
-        while self.assigned.is_empty() || self.unfinished.as_ref().is_none_or(|ends| !ends.is_empty()) {
+        while !self.is_over() {
             tokio::select! {
                 biased;
                 () = &mut closing => break,
@@ -226,7 +237,8 @@ impl Session<'_> {
                     let mut next = Some(first);
                     while let Some(message) = next {
                         self.take(message, arrival_ms, &mut batch)?;
-                        next = (batch.bytes < BATCH_BYTES).then(|| messages.next().now_or_never()?).flatten();
+                        let has_room = batch.bytes < BATCH_BYTES && self.obstacle.is_none();
+                        next = has_room.then(|| messages.next().now_or_never()?).flatten();
                     }
                     self.store(batch).await?;
                 }
@@ -235,9 +247,26 @@ impl Session<'_> {
         Ok(())
     }
 
+    fn is_over(&self) -> bool {
+        let is_finished =
+            !self.assigned.is_empty() && self.unfinished.as_ref().is_some_and(BTreeMap::is_empty);
+        is_finished || self.obstacle.is_some()
+    }
+
     /// Starts on the partitions that are new.
-    async fn assign(&mut self, Survey { cluster_id, ends }: Survey) -> Result<()> {
+    async fn assign(&mut self, Survey { cluster_id, mut ends }: Survey) -> Result<()> {
         let Topic { name, meter, starts_at_end, .. } = self.topic;
+        if let Some(&Assignment { partition, partitions, .. }) = self.assignment {
+            if ends.len() != partitions {
+                self.obstacle = Some(invalid!(
+                    "the topic {name} has {} partitions, and the group's stores are for {partitions}. All its \
+                     topics need the same number, which cannot change, since that would move keys",
+                    ends.len()
+                ));
+                return Ok(());
+            }
+            ends.retain(|&other, _| other == partition);
+        }
         let new: Vec<_> =
             ends.keys().copied().filter(|partition| !self.assigned.contains(partition)).collect();
         if self.assigned.is_empty() {
@@ -293,8 +322,10 @@ impl Session<'_> {
         };
         // A tombstone is no event.
         let payload = message.payload().filter(|payload| !payload.is_empty());
-        let events =
-            payload.and_then(|payload| self.decoder.add(payload, None, &envelope, &self.topic.feed.reading));
+        let events = payload.and_then(|payload| self.decode(payload, &envelope, partition, offset));
+        if self.obstacle.is_some() {
+            return Ok(());
+        }
         let (events, next) = (events.unwrap_or(0) as usize, Some(offset + 1));
         match batch.runs.last_mut().filter(|run| run.partition == partition) {
             Some(run) => (run.events, run.next) = (run.events + events, next),
@@ -303,6 +334,28 @@ impl Session<'_> {
         batch.messages += 1;
         batch.bytes += RECORD_BYTES + message.payload_len() + message.key_len();
         Ok(())
+    }
+
+    /// Counts the events of a record, unless it is a reject or an obstacle.
+    fn decode(
+        &mut self,
+        payload: &[u8],
+        envelope: &Envelope<'_>,
+        partition: i32,
+        offset: i64,
+    ) -> Option<u64> {
+        let Topic { name, placing, feed, .. } = self.topic;
+        let Some(Err(cause)) = self.keyed_partitions.map(|all| placing.check(envelope.key, partition, all))
+        else {
+            return self.decoder.add(payload, None, envelope, &feed.reading);
+        };
+        let reason = format!("topic {name}, partition {partition}, offset {offset}: {cause}");
+        if placing.rejects_strays {
+            self.decoder.reject(payload, reason);
+        } else {
+            self.obstacle = Some(invalid!("{reason}. To go on without such records, set strays = 'reject'"));
+        }
+        None
     }
 
     /// Fails unless the library will get over `error` by itself.

@@ -63,10 +63,10 @@ pub(crate) struct Changes<'a> {
 }
 
 impl Differ {
-    pub fn of_query(query: &QueryStatus, revisions: Revisions) -> Self {
+    pub fn of_query(query: &QueryStatus, registration: u64, revisions: Revisions) -> Self {
         Self {
             query: query.id.clone(),
-            registration: xxh3_64_with_seed(query.id.as_bytes(), query.registered_at_ms.cast_unsigned()),
+            registration,
             shape: query.shape,
             shows_instant: query.definition.language != Language::Sql,
             key: query.key.clone(),
@@ -165,6 +165,18 @@ impl Differ {
     fn json(&self, rows: &RecordBatch) -> Result<JsonRows> {
         if self.shape == Shape::Rows { JsonRows::typed(rows) } else { JsonRows::new(rows) }.map_err(internal)
     }
+}
+
+/// A [`Differ::registration`]. The stores of a group's partitions may all register a query in the same millisecond.
+pub(super) fn registration(query: &QueryStatus, partition: Option<i32>) -> u64 {
+    let own = xxh3_64_with_seed(query.id.as_bytes(), query.registered_at_ms.cast_unsigned());
+    partition.map_or(own, |partition| xxh3_64_with_seed(&partition.to_le_bytes(), own))
+}
+
+/// The result that one of [`Changes::keys`] belongs to, if that is of this registration.
+pub(super) fn seq_of_key(key: &[u8], registration: u64) -> Option<u64> {
+    let (own, seq, _) = str::from_utf8(key).ok()?.split('-').collect_tuple()?;
+    seq.parse().ok().filter(|_| u64::from_str_radix(own, 16) == Ok(registration))
 }
 
 /// The places in `these` of what `those` lacks.

@@ -7,10 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bifrons::live::{QueryResult, Subscription};
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::changes::registration;
+use super::handover::{self, Marker};
 use super::{Differ, Heading, Sink};
 use crate::backoff::Backoff;
 use crate::connectors::Context;
@@ -32,6 +35,7 @@ pub(crate) fn start(context: &Context, sink: Sink) -> Arc<Mutex<SinkStatus>> {
         status: Arc::clone(&status),
         backoff: Backoff::default(),
         is_stuck: false,
+        sendable_seq: 0,
     };
     context.spawn(driver.run());
     status
@@ -44,6 +48,8 @@ struct Driver {
     backoff: Backoff,
     /// Whether the next result could not be made into messages, which a working connection does not mend.
     is_stuck: bool,
+    /// The last result that may leave. In a group, a later one must first be in the bucket.
+    sendable_seq: u64,
 }
 
 impl Driver {
@@ -68,7 +74,9 @@ impl Driver {
     async fn follow(&mut self) -> Result<()> {
         let (live, status) = (self.context.live.clone(), Arc::clone(&self.status));
         let (id, cursor) = (self.sink.status.query.clone(), self.sink.cursor.clone());
-        let registered_at_ms = live.query(&id)?.registered_at_ms;
+        let partition = self.context.assignment.as_ref().map(|assignment| assignment.partition);
+        let (query, closing) = (live.query(&id)?, self.context.closing.clone());
+        let (registered_at_ms, registration) = (query.registered_at_ms, registration(&query, partition));
         let seq = live.cursor(&id, &cursor)?.unwrap_or(0);
         let save = async |seq| -> Result<()> {
             // A query that was registered anew meanwhile counts its results from 1 again.
@@ -79,10 +87,17 @@ impl Driver {
             Ok(())
         };
         save(seq).await?;
+        self.sendable_seq = if partition.is_some() { 0 } else { u64::MAX };
+        let marker = partition.and_then(|_| Marker::of(&live, &self.sink));
+        if let Some(marker) = &marker {
+            let resume = marker.resume(&mut *self.sink.outlet, registration, seq);
+            let Some(()) = closing.run_until_cancelled(resume).await.transpose()? else { return Ok(()) };
+        }
+        let mark = OptionFuture::from(marker.as_ref().map(Marker::keep_up));
         let ((deliver, mut delivered), ended) = (watch::channel(seq), CancellationToken::new());
         let send = async {
             let _ending = ended.drop_guard_ref();
-            self.send(live.subscribe(&id, seq)?, deliver).await
+            self.send(live.subscribe(&id, seq)?, registration, deliver).await
         };
         let keep = async {
             while delivered.changed().await.is_ok() {
@@ -94,10 +109,15 @@ impl Driver {
                 ended.run_until_cancelled(tokio::time::sleep(SAVE_PAUSE)).await;
             }
         };
-        tokio::join!(send, keep).0
+        tokio::join!(send, keep, ended.run_until_cancelled(mark)).0
     }
 
-    async fn send(&mut self, mut results: Subscription, delivered: watch::Sender<u64>) -> Result<()> {
+    async fn send(
+        &mut self,
+        mut results: Subscription,
+        registration: u64,
+        delivered: watch::Sender<u64>,
+    ) -> Result<()> {
         let (mut differ, mut reminder) = (None, Instant::now());
         while self.flush().await {
             let period = self.sink.outlet.reminder_period();
@@ -116,13 +136,16 @@ impl Driver {
                 }
             };
             let Some(first) = first.transpose()? else { break };
+            if !self.make_sendable(first.seq).await {
+                break;
+            }
             // The key of a query is known only once it has compiled, which a result proves.
             let differ = match &mut differ {
                 Some(differ) => differ,
                 none => {
                     let query = self.context.live.query(&self.sink.status.query)?;
                     self.sink.outlet.check(&query).inspect_err(|_| self.is_stuck = true)?;
-                    none.insert(Differ::of_query(&query, self.sink.revisions.clone()))
+                    none.insert(Differ::of_query(&query, registration, self.sink.revisions.clone()))
                 }
             };
             let (mut rows, mut seq) = (0, *delivered.borrow());
@@ -158,7 +181,7 @@ impl Driver {
                 }
             }
             *seq = result.seq;
-            if *rows >= outlet.batch_rows() || began.elapsed() > BATCH_TIME_MAX {
+            if *rows >= outlet.batch_rows() || began.elapsed() > BATCH_TIME_MAX || *seq >= self.sendable_seq {
                 break;
             }
             next = results.next_stored().await.transpose()?;
@@ -172,6 +195,17 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// Waits until the result `seq` may leave, however long that takes. Gives up only when the connectors close.
+    async fn make_sendable(&mut self, seq: u64) -> bool {
+        while seq > self.sendable_seq && !self.context.closing.is_cancelled() {
+            match handover::publish(&self.context.live, &self.sink.status.query).await {
+                Ok(last_seq) => self.sendable_seq = last_seq.max(seq),
+                Err(error) => self.fail(&error).await,
+            }
+        }
+        seq <= self.sendable_seq
     }
 
     /// Delivers what is queued, however long that takes. Gives up only when the connectors close.

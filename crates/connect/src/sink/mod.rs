@@ -5,12 +5,14 @@ mod alertmanager;
 mod changes;
 pub(crate) mod driver;
 mod file;
+mod handover;
 mod kafka;
 mod mqtt;
 mod sidekiq;
 mod template;
 mod webhook;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ pub(crate) use self::changes::{Changes, Differ, Heading, column};
 use self::file::Appender;
 use crate::destination::Destination;
 use crate::error::{Result, invalid};
+use crate::kafka::Tail;
 use crate::mqtt::Brokers;
 use crate::options::{Options, scheme};
 use crate::status::SinkStatus;
@@ -34,6 +37,9 @@ pub(crate) trait Outlet: Destination {
 
     /// Queues the messages for the next flush.
     fn take(&mut self, changes: &Changes) -> Result<()>;
+
+    /// Leaves out the messages of these names, for each of the topics of its [`Sink::tail`].
+    fn omit(&mut self, _delivered: Vec<HashSet<Vec<u8>>>) {}
 
     /// A flush waits for no further result once it has this many rows. A crash repeats about as many.
     fn batch_rows(&self) -> usize {
@@ -74,13 +80,15 @@ pub(crate) struct Sink {
     pub outlet: Box<dyn Outlet>,
     /// What it writes, if that is a file.
     pub file: Option<(PathBuf, OutputFormat)>,
+    /// Where its messages can be read back, if they can.
+    pub tail: Option<Tail>,
 }
 
 impl Sink {
     /// `place` is the status's broker and topic.
     fn new(outlet: impl Outlet + 'static, revisions: Revisions, (broker, topic): (String, String)) -> Self {
         let status = SinkStatus { broker, topic, ..SinkStatus::default() };
-        Self { cursor: String::new(), status, revisions, outlet: Box::new(outlet), file: None }
+        Self { cursor: String::new(), status, revisions, outlet: Box::new(outlet), file: None, tail: None }
     }
 
     pub fn declare(name: &str, mut options: Options, brokers: &Brokers) -> Result<Self> {
