@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 
 use crate::interrupts;
 use crate::output::{Reports, sustainable};
-use crate::server::{Hosting, Server};
+use crate::server::{self, Hosting, Server};
 use crate::tcp::{STREAMS, TICK};
 
 const PIPELINE: &str = include_str!("../ads.sql");
@@ -132,9 +132,7 @@ impl Arguments {
         }
         let mut server = Server::new(&self.hosting, &pipeline)?;
         let process = server.start()?;
-        #[allow(deprecated, reason = "the alternative to ring needs more than a C compiler to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder().no_proxy().timeout(None).build()?;
+        let client = server::client()?;
         let results = follow(&client, &server)?;
 
         let (sampler, start_ns, warmup) =

@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use reqwest::blocking::Client;
 use tempfile::TempDir;
 
 use crate::interrupts;
@@ -36,17 +37,35 @@ pub struct Server {
 impl Server {
     /// A server that is not yet started.
     pub fn new(hosting: &Hosting, pipeline: &str) -> Result<Self> {
+        Self::run_by(Command::new(hosting.product.path()), hosting, pipeline, None)
+    }
+
+    /// The same for a member of `group`, which runs only on the listed `cores`. Without `data`, that is its own store.
+    pub fn member(
+        hosting: &Hosting,
+        pipeline: &str,
+        group: &str,
+        data: Option<&Path>,
+        cores: &str,
+    ) -> Result<Self> {
+        let mut command = Command::new("taskset");
+        command.args(["--cpu-list", cores]).arg(hosting.product.path());
+        let mut server = Self::run_by(command, hosting, pipeline, data)?;
+        server.command.args(["--group", group, "--local-dir"]).arg(server.folder.path().join("local"));
+        Ok(server)
+    }
+
+    fn run_by(mut command: Command, hosting: &Hosting, pipeline: &str, data: Option<&Path>) -> Result<Self> {
         let parent = hosting.data.clone().unwrap_or_else(std::env::temp_dir);
         let folder = TempDir::with_prefix_in("bifrons-bench-", &parent)?;
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         fs::write(folder.path().join("pipeline.sql"), pipeline)?;
         let log = File::create(log(folder.path()))?;
-        let mut command = Command::new(hosting.product.path());
         command
             .arg("serve")
             .arg(folder.path().join("pipeline.sql"))
             .arg("--data")
-            .arg(folder.path().join("store"));
+            .arg(data.unwrap_or(&store(folder.path())));
         command.arg(format!("--host={}", address.ip())).arg(format!("--port={}", address.port()));
         command.env_remove("BIFRONS_TOKEN").stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         Ok(Self { command, process: None, address, folder })
@@ -55,6 +74,10 @@ impl Server {
     /// For more arguments and variables.
     pub fn command(&mut self) -> &mut Command {
         &mut self.command
+    }
+
+    pub fn store(&self) -> PathBuf {
+        store(self.folder.path())
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -102,6 +125,17 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// A client for servers on this machine, which waits for as long as they take.
+pub fn client() -> Result<Client> {
+    #[allow(deprecated, reason = "the alternative to ring needs more than a C compiler to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Ok(Client::builder().no_proxy().timeout(None).build()?)
+}
+
+fn store(folder: &Path) -> PathBuf {
+    folder.join("store")
 }
 
 fn log(folder: &Path) -> PathBuf {

@@ -1,5 +1,6 @@
 //! `bifrons-bench osp`. The variables are those of OSPBench.
 
+mod group;
 mod pipeline;
 mod run;
 mod trial;

@@ -2,12 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use bifrons_load::osp::{Generator, Shape, Stage};
-use bifrons_load::report::{Metadata, Report};
+use bifrons_load::report::{Metadata, Report, Run};
 use bifrons_load::search::{self, Outcome, Probe, Verdict};
 use serde_json::json;
 
+use super::group::GroupFlags;
 use super::trial::{Engine, Timeline, Trial};
 use super::{Cluster, JobFlags, LATENCY_NOTE, Traffic, volume, whole_seconds};
 use crate::interrupts;
@@ -44,6 +45,8 @@ pub struct Arguments {
     #[command(flatten)]
     hosting: Hosting,
     #[command(flatten)]
+    group: GroupFlags,
+    #[command(flatten)]
     reports: Reports,
 }
 
@@ -53,6 +56,8 @@ enum Workload {
     Latency,
     /// The highest volume that the engine keeps up with, over 33 minutes each
     SustainableThroughput,
+    /// The same for a group of each size in --members
+    Scalability,
     /// The engine starts after 5 minutes of volume 15, and runs for 10
     SingleBurst,
     /// Volume 100 every tenth second, for 31 minutes
@@ -68,20 +73,26 @@ impl Workload {
     fn defaults(self) -> (u64, u64, u64) {
         match self {
             Self::Latency => (0, 31, 5),
-            Self::SustainableThroughput => (60, 33, 15),
+            Self::SustainableThroughput | Self::Scalability => (60, 33, 15),
             Self::SingleBurst => (15, 15, 5),
             Self::PeriodicBurst => (100, 31, 5),
             Self::WorkerFailure => (6, 14, 2),
             Self::FaultyEvent => (6, 15, 2),
         }
     }
+
+    fn is_search(self) -> bool {
+        matches!(self, Self::SustainableThroughput | Self::Scalability)
+    }
 }
 
 impl Arguments {
     pub fn run(self, metadata: Metadata) -> Result<ExitCode> {
-        let is_search = self.workload == Workload::SustainableThroughput;
-        ensure!(is_search || self.volumes.is_empty(), "--volumes is for --workload sustainable-throughput");
-        let mut trial = self.trial()?;
+        ensure!(
+            self.workload.is_search() || self.volumes.is_empty(),
+            "--volumes is for --workload sustainable-throughput and scalability"
+        );
+        let (mut trial, sizes) = (self.trial()?, self.group_sizes()?);
         if self.print_pipeline {
             self.reports.say(trial.pipeline("bifrons").trim_end());
             return Ok(ExitCode::SUCCESS);
@@ -94,28 +105,61 @@ impl Arguments {
             warn(&notes[1]);
         }
         let (generator, mut runs, mut is_right) = (trial.generator.clone(), Vec::new(), true);
+        let mut searches = Vec::new();
+        for members in sizes {
+            (trial.generator, trial.members) = (generator.clone(), members);
+            if let Some(outcome) = self.measure(&mut trial, &mut runs, &mut is_right)? {
+                let verdict = trial.named(sustainable(&outcome, "messages/s"));
+                self.reports.say(&verdict);
+                notes.push(verdict);
+                searches.push(json!({"members": members, "search": outcome}));
+            }
+        }
+        let report = Report { title: format!("OSPBench, stage {}", trial.job.stage), metadata, notes, runs };
+        let mut json = report.to_json();
+        match self.workload {
+            Workload::Scalability => json["scalability"] = searches.into(),
+            _ => json["search"] = searches.pop().map(|mut only| only["search"].take()).into(),
+        }
+        self.reports.write(&json, &report)?;
+        Ok(if is_right { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    /// `None` is a server by itself.
+    fn group_sizes(&self) -> Result<Vec<Option<u16>>> {
+        let sizes = match (self.workload, &self.group.members[..]) {
+            (Workload::Scalability, []) => &[1, 2],
+            (_, []) => return Ok(vec![None]),
+            (Workload::Scalability, sizes) | (_, sizes @ [_]) => sizes,
+            _ => bail!("several --members are for --workload scalability"),
+        };
+        ensure!(self.engine == Engine::Bifrons, "the bare engine has no group");
+        let has_work = |&members: &u16| i32::from(members) <= self.cluster.partitions;
+        ensure!(sizes.iter().all(has_work), "each member needs a partition: raise --partitions");
+        Ok(sizes.iter().copied().map(Some).collect())
+    }
+
+    /// Adds the runs of one engine, and gives the outcome if they are a search.
+    fn measure(
+        &self,
+        trial: &mut Trial,
+        runs: &mut Vec<Run>,
+        is_right: &mut bool,
+    ) -> Result<Option<Outcome>> {
+        let generator = trial.generator.clone();
         let mut attempt = |volume| {
             trial.generator.volume = volume;
             let finding = trial.run()?;
             self.reports.say_run(&finding.run);
             runs.push(finding.run);
-            is_right &= finding.is_right;
+            *is_right &= finding.is_right;
             Ok(Probe { rate: generator.rate_at(volume) as f64, verdict: finding.verdict })
         };
-        let outcome = match &self.volumes[..] {
-            _ if !is_search => attempt(generator.volume).map(|_| None)?,
+        Ok(match &self.volumes[..] {
+            _ if !self.workload.is_search() => attempt(generator.volume).map(|_| None)?,
             [] => Some(search(&generator, attempt)?),
             volumes => Some(Outcome::of(volumes.iter().copied().map(attempt).collect::<Result<_>>()?)),
-        };
-        if let Some(outcome) = &outcome {
-            notes.push(sustainable(outcome, "messages/s"));
-            self.reports.say(sustainable(outcome, "messages/s"));
-        }
-        let report = Report { title: format!("OSPBench, stage {}", trial.job.stage), metadata, notes, runs };
-        let mut json = report.to_json();
-        json["search"] = json!(outcome);
-        self.reports.write(&json, &report)?;
-        Ok(if is_right { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        })
     }
 
     fn trial(&self) -> Result<Trial<'_>> {
@@ -124,7 +168,9 @@ impl Arguments {
         let scaled_s = |minute: u64| minute * duration_s / minutes;
         let steady = Timeline { warmup_s: scaled_s(warmup_minutes), start_s: None, kill_s: None };
         let (shape, timeline) = match self.workload {
-            Workload::Latency | Workload::SustainableThroughput => (Shape::Constant, steady),
+            Workload::Latency | Workload::SustainableThroughput | Workload::Scalability => {
+                (Shape::Constant, steady)
+            }
             Workload::SingleBurst => {
                 (Shape::SingleBurst(scaled_s(5)), Timeline { start_s: Some(scaled_s(5)), ..steady })
             }
@@ -150,11 +196,13 @@ impl Arguments {
             engine: self.engine,
             echoes: self.echo,
             timeline,
-            may_overload: self.workload == Workload::SustainableThroughput,
+            may_overload: self.workload.is_search(),
             is_unbuffered: self.workload == Workload::Latency,
             lag_max: self.traffic.max_lag,
             cluster: &self.cluster,
             hosting: &self.hosting,
+            members: None,
+            group: &self.group,
         })
     }
 }

@@ -14,13 +14,15 @@ use bifrons_load::usage::{Sampler, Usage};
 use bifrons_load::{Measurement, Window};
 use serde_json::json;
 
+use super::group::{GroupFlags, await_balance};
 use super::{Cluster, add_comparison, add_evaluation, pipeline};
 use crate::interrupts;
 use crate::output::warn;
 use crate::server::{Hosting, Server};
 
 /// After the generator's end, outputs that are still missing are given up when none has come for this long.
-const SILENCE_MAX: Duration = Duration::from_secs(20);
+/// A group takes some tens of seconds to replace a member.
+const SILENCE_MAX: Duration = Duration::from_secs(45);
 /// OSPBench calls a rate sustainable only below this share of the processors.
 const CPU_SHARE_MAX: f64 = 0.8;
 
@@ -55,6 +57,9 @@ pub struct Trial<'a> {
     pub lag_max: Duration,
     pub cluster: &'a Cluster,
     pub hosting: &'a Hosting,
+    /// How many members of a group take the place of the one server.
+    pub members: Option<u16>,
+    pub group: &'a GroupFlags,
 }
 
 pub struct Finding {
@@ -67,6 +72,15 @@ pub struct Finding {
 impl Trial<'_> {
     pub fn pipeline(&self, profile: &str) -> String {
         pipeline::of(self.job, self.echoes, profile, &self.cluster.settings)
+    }
+
+    /// With the size of the group before it.
+    pub fn named(&self, text: String) -> String {
+        match self.members {
+            None => text,
+            Some(1) => format!("1 member: {text}"),
+            Some(members) => format!("{members} members: {text}"),
+        }
     }
 
     pub fn run(&self) -> Result<Finding> {
@@ -100,7 +114,7 @@ impl Trial<'_> {
 
         let whole = Window::starting_at(start_ns).lasting(Duration::from_secs(generator.duration_s));
         let window = whole.after(Duration::from_secs(timeline.warmup_s));
-        let mut run = generated.to_run(format!("volume {}", generator.volume), self.lag_max);
+        let mut run = generated.to_run(self.named(format!("volume {}", generator.volume)), self.lag_max);
         let verdict = match () {
             () if run.invalid.is_some() => Verdict::GeneratorLimited,
             () if self.keeps_up(&evaluator.evaluation(window).latency, usage) => Verdict::Sustained,
@@ -122,6 +136,7 @@ impl Trial<'_> {
         let restart_ns =
             timeline.start_s.or(timeline.kill_s).map(|second| start_ns + second.cast_signed() * SECOND_NS);
         run.add(json!({
+            "members": self.members,
             "engine_cpu_percent": usage.map(|usage| usage.cpu_mean_percent.round()),
             "engine_peak_rss_mb": usage.map(|usage| usage.rss_peak_mb.round()),
             "catch_up_s": restart_ns.map(|time_ns| evaluator.catch_up_s(time_ns)),
@@ -157,8 +172,8 @@ impl Trial<'_> {
                 if restart_s.is_some() {
                     worker.start()?;
                 }
-                let sampler =
-                    worker.process.map(|id| Sampler::start(&[id], Duration::from_millis(500))).transpose()?;
+                let sample = || Sampler::start(&worker.processes, Duration::from_millis(500));
+                let sampler = (!worker.processes.is_empty()).then(sample).transpose()?;
                 worker.watch_until(i64::MAX, &sending).map(|()| sampler.map(Sampler::finish))
             };
             let usage = follow();
@@ -174,6 +189,8 @@ impl Trial<'_> {
     fn keeps_up(&self, latency: &Measurement, usage: Option<Usage>) -> bool {
         let is_long = self.job.stage.is_long_window();
         let cores = thread::available_parallelism().map_or(1, usize::from) as f64;
+        let cores =
+            self.members.map_or(cores, |members| cores.min(f64::from(members) * f64::from(self.group.cores)));
         let is_flowing = latency.seconds.iter().rev().take(2).any(|second| second.summary.total_count > 0);
         latency.latencies.count() > 0
             && latency.latencies.quantile_us(0.5) < if is_long { 90_000_000 } else { 10_000_000 }
@@ -185,40 +202,52 @@ impl Trial<'_> {
         if self.engine == Engine::Bare {
             let relay =
                 Relay { kafka: kafka.clone(), topics: topics.clone(), echoes: self.echoes, running: None };
-            return Ok(Worker { program: Program::Relay(relay), process: None });
+            return Ok(Worker { program: Program::Relay(relay), processes: Vec::new() });
         }
         let (Job { stage, lookbacks_s: [short, long], .. }, volume) = (self.job, self.generator.volume);
         let profile = format!(
             "bifrons_i{id}_e{stage}_v{volume}_b0_s{short}_l{long}_t{}",
             clock::now_ns() / MILLISECOND_NS
         );
-        let mut server = Server::new(self.hosting, &self.pipeline(&profile))?;
-        let variables = ["FLOWTOPIC", "SPEEDTOPIC", "OUTPUT_TOPIC"].into_iter().zip(topics.all());
-        server.command().envs(variables).env("KAFKA_BOOTSTRAP_SERVERS", kafka.brokers());
-        server.command().args((stage == Stage::NonIncremental).then_some("--plan=whole"));
-        Ok(Worker { program: Program::Server(Box::new(server)), process: None })
+        let pipeline = self.pipeline(&profile);
+        let mut servers = match self.members {
+            None => vec![Server::new(self.hosting, &pipeline)?],
+            Some(members) => self.group.servers(members, self.hosting, &pipeline, id)?,
+        };
+        for command in servers.iter_mut().map(Server::command) {
+            let variables = ["FLOWTOPIC", "SPEEDTOPIC", "OUTPUT_TOPIC"].into_iter().zip(topics.all());
+            command.envs(variables).env("KAFKA_BOOTSTRAP_SERVERS", kafka.brokers());
+            command.args((stage == Stage::NonIncremental).then_some("--plan=whole"));
+        }
+        let partitions = self.members.map(|_| self.cluster.partitions as usize);
+        Ok(Worker { program: Program::Servers(servers, partitions), processes: Vec::new() })
     }
 }
 
 /// The engine under test.
 struct Worker {
     program: Program,
-    /// Its process, if it has one of its own.
-    process: Option<u32>,
+    /// Those that it has of its own.
+    processes: Vec<u32>,
 }
 
 enum Program {
-    Server(Box<Server>),
+    /// One server, or the members of a group with this many partitions.
+    Servers(Vec<Server>, Option<usize>),
     Relay(Relay),
 }
 
 impl Worker {
-    /// Kills the engine if it runs, and starts it.
+    /// Starts the engine. If it runs, it is killed first, or one of its members is.
     fn start(&mut self) -> Result<()> {
         match &mut self.program {
-            Program::Server(server) => {
-                server.kill();
-                self.process = Some(server.start()?);
+            Program::Servers(servers, partitions) if self.processes.is_empty() => {
+                self.processes = servers.iter_mut().map(Server::start).collect::<Result<_>>()?;
+                partitions.map_or(Ok(()), |partitions| await_balance(servers, partitions))?;
+            }
+            Program::Servers(servers, _) => {
+                servers[0].kill();
+                self.processes[0] = servers[0].start()?;
             }
             Program::Relay(relay) => relay.start()?,
         }
@@ -230,8 +259,8 @@ impl Worker {
         while clock::now_ns() < time_ns && !generator.is_finished() {
             thread::sleep(clock::until(time_ns).min(Duration::from_millis(20)));
             interrupts::check()?;
-            if let Program::Server(server) = &mut self.program {
-                server.check()?;
+            if let Program::Servers(servers, _) = &mut self.program {
+                servers.iter_mut().try_for_each(Server::check)?;
             }
         }
         Ok(())
@@ -239,10 +268,10 @@ impl Worker {
 
     fn finish(self, is_right: bool) -> Result<()> {
         match self.program {
-            Program::Server(server) if !is_right => {
-                warn(format_args!("The server said:\n{}", server.log().trim_end()))
-            }
-            Program::Server(_) => {}
+            Program::Servers(servers, _) if !is_right => servers
+                .iter()
+                .for_each(|server| warn(format_args!("A server said:\n{}", server.log().trim_end()))),
+            Program::Servers(..) => {}
             Program::Relay(mut relay) => relay.stop()?,
         }
         Ok(())

@@ -27,6 +27,8 @@ crate::tests! {
     the_long_windows_are_complete: "bifrons";
     the_output_is_complete_after_a_kill_and_after_bad_records: "bifrons";
     the_output_is_complete_after_bursts: "bifrons";
+    scalability_has_a_search_for_each_size_of_group: "bifrons";
+    a_group_is_complete_and_repeats_nothing_after_a_kill: "bifrons";
 }
 
 /// The lines of the flow file and of the speed file.
@@ -175,4 +177,24 @@ fn the_output_is_complete_after_a_kill_and_after_bad_records() {
 fn the_output_is_complete_after_bursts() {
     assert!(number(&complete("--workload single-burst --volume 6 --duration 6s")["catch_up_s"]) > 0);
     complete("--workload periodic-burst --volume 6 --duration 12s");
+}
+
+/// The mock takes about this long for each step of a rebalance.
+const SESSION: &str = "-X session.timeout.ms=6000";
+
+fn scalability_has_a_search_for_each_size_of_group() {
+    let arguments = "--workload scalability --stage 1 --volumes 0 --duration 4s --partitions 2";
+    let json = bench(&format!("osp run {arguments} {SESSION} --output -")).exits(0).json();
+    for (index, members) in [1, 2].into_iter().enumerate() {
+        assert_eq!(json["scalability"][index]["members"], members);
+        assert_eq!(json["scalability"][index]["search"]["probes"][0]["rate"], 1140.0);
+        assert_eq!(json["runs"][index]["figures"]["members"], members);
+    }
+    bench("osp run --members 3 --partitions 2").exits(1).says("each member needs a partition");
+}
+
+fn a_group_is_complete_and_repeats_nothing_after_a_kill() {
+    let arguments = "--workload worker-failure --stage 2 --volume 0 --duration 4s --members 2 --partitions 2";
+    let figures = complete(&format!("{arguments} {SESSION}"));
+    assert_eq!(["outputs", "duplicates"].map(|name| number(&figures[name])), [2280, 0]);
 }
