@@ -19,6 +19,11 @@ pub(crate) trait Destination: Send {
     /// still queued.
     async fn flush(&mut self) -> Result<()>;
 
+    /// After a flush has failed: takes out of the queue and gives the message that was refused for what it is, if one was.
+    fn take_refused(&mut self) -> Option<Vec<u8>> {
+        None
+    }
+
     /// Keeps the connection alive between flushes, and returns only if it breaks. It is cancel-safe.
     async fn idle(&mut self) -> Error {
         std::future::pending().await

@@ -79,12 +79,16 @@ impl Poster {
         Ok(Self { client, waiting: VecDeque::new() })
     }
 
-    async fn post(&self, Request { url, media_type, key, body }: &Request) -> Result<()> {
+    /// Sends one request, past those that wait. An error comes with the status, if there was a reply.
+    pub async fn post(
+        &self,
+        Request { url, media_type, key, body }: &Request,
+    ) -> Result<(), (Option<StatusCode>, Error)> {
         let server = || url.origin().ascii_serialization();
         let post =
             self.client.post(url.clone()).header(CONTENT_TYPE, *media_type).header("Idempotency-Key", key);
         let mut reply = (post.body(body.clone()).send().await).map_err(|error| {
-            Error::Unreachable(format!("cannot reach {}: {}", server(), root_cause(error)))
+            (None, Error::Unreachable(format!("cannot reach {}: {}", server(), root_cause(error))))
         })?;
         // A connection is used again only if its reply has been read.
         let mut text = Vec::new();
@@ -101,7 +105,7 @@ impl Poster {
         let reason = reply["error"].as_str().map(|reason| format!(": {reason}")).unwrap_or_default();
         let is_passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
         let error = if is_passing { Error::Unreachable } else { Error::Invalid };
-        Err(error(format!("{} answered {status}{reason}", server())))
+        Err((Some(status), error(format!("{} answered {status}{reason}", server()))))
     }
 }
 
@@ -109,7 +113,7 @@ impl Poster {
 impl Destination for Poster {
     async fn flush(&mut self) -> Result<()> {
         while let Some(request) = self.waiting.front() {
-            self.post(request).await?;
+            self.post(request).await.map_err(|(_, error)| error)?;
             self.waiting.pop_front();
         }
         Ok(())

@@ -136,6 +136,13 @@ impl Shared {
         Ok(acknowledgement)
     }
 
+    pub(super) async fn reject(&self, query: &str, sink: &str, reject: &Reject) -> Result<()> {
+        let rows = rejects::rows(query, sink, std::slice::from_ref(reject), self.clock.now_ms());
+        self.commit(Commit::new().append(REJECTS_STREAM, spec_of(rows.schema_ref()), rows)).await?;
+        self.counters.rejects.fetch_add(1, Relaxed);
+        self.feed(REJECTS_STREAM).lock(self.log(), self.clock.now()).map(drop)
+    }
+
     fn commit_append(
         &self,
         append: Append,

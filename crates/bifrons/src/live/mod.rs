@@ -118,6 +118,11 @@ impl Live {
         self.shared.submit(append, Some(spec), also).await
     }
 
+    /// Durably adds to [`REJECTS_STREAM`] a message that `sink` has made of a query's result, and cannot deliver.
+    pub async fn reject(&self, query: &str, sink: &str, reject: &Reject) -> Result<()> {
+        self.shared.reject(query, sink, reject).await
+    }
+
     /// Closes every window that holds an event of `stream`, as the end of a file does, and returns when the
     /// results can be read. A query that also reads another active stream still waits for that one.
     pub async fn flush(&self, stream: &str) -> Result<()> {

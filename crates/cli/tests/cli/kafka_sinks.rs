@@ -13,6 +13,7 @@ crate::server::tests! {
     a_key_goes_where_javas_producer_would_put_it,
     a_sink_outlasts_an_outage_and_a_kill,
     a_refused_record_is_not_overtaken,
+    a_record_that_is_too_large_is_rejected_alone,
     a_replay_sends_rows_with_their_keys_and_event_lines_as_written,
 }
 
@@ -100,6 +101,28 @@ fn a_refused_record_is_not_overtaken() {
     assert_eq!(server.connectors("sinks")[0]["seq"], 0);
     kafka.mock.clear_request_errors(RDKafkaApiKey::Produce);
     assert_sums(&kafka, 100);
+}
+
+/// First the client finds that, and then the cluster, of a batch and again of its first record.
+fn a_record_that_is_too_large_is_rejected_alone() {
+    let kafka = Kafka::start(&[("out", 1)]);
+    let server = kafka.serve(
+        "CREATE STREAM s (n INT); CREATE VIEW v AS SELECT n, repeat('x', n) AS text FROM s;
+         CREATE SINK out FROM v WITH (target = 'KAFKA/out', 'linger.ms' = '200');",
+    );
+    let send = |sizes: [u32; 3]| {
+        server.send_rows("s", "application/x-ndjson", json!(sizes.map(|n| json!({"n": n}))).to_string()).ok()
+    };
+    send([1, 2_000_000, 2]);
+    server.await_seq(1);
+    kafka
+        .mock
+        .request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; 2]);
+    send([3, 4, 5]);
+    let rejects = server.await_rejects(2);
+    assert!(rejects.iter().all(|(reason, _)| reason.contains("too large")), "{rejects:?}");
+    let sizes = kafka.collect("out", 4).into_iter().map(|record| record.value["n"].clone());
+    assert_eq!(sizes.collect::<Value>(), json!([1, 2, 4, 5]));
 }
 
 fn a_replay_sends_rows_with_their_keys_and_event_lines_as_written() {

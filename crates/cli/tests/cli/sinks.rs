@@ -20,6 +20,7 @@ crate::server::tests! {
     a_file_that_cannot_be_continued_is_waited_for,
     a_webhook_fires_once_for_each_instant_and_group,
     a_webhook_outlasts_an_outage_and_a_kill,
+    a_body_that_a_webhook_refuses_is_rejected_alone,
     in_a_template_data_stays_data,
     a_backtest_reaches_a_webhook_in_batches,
     a_wrong_declaration_is_explained,
@@ -94,7 +95,7 @@ fn a_file_that_cannot_be_continued_is_waited_for() {
 /// A request's headers, with its first line under the empty name, and its body.
 type Request = (BTreeMap<String, String>, Value);
 
-/// A server that answers every request with `status`.
+/// A server that answers every request with `status`, but one that has the word `unfit` with 422.
 #[derive(Clone)]
 pub struct Receiver {
     pub url: String,
@@ -122,8 +123,9 @@ impl Receiver {
             None => (String::new(), line),
         };
         let headers: BTreeMap<_, _> = head.map(header).collect();
-        let body = serde_json::from_reader(reader.take(headers.get("content-length")?.parse().ok()?)).ok()?;
-        let status = self.status.load(SeqCst);
+        let body: Value =
+            serde_json::from_reader(reader.take(headers.get("content-length")?.parse().ok()?)).ok()?;
+        let status = if body.to_string().contains("unfit") { 422 } else { self.status.load(SeqCst) };
         self.requests.lock().unwrap().push((status, (headers, body)));
         write!(client, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").ok()
     }
@@ -152,6 +154,21 @@ fn a_webhook_fires_once_for_each_instant_and_group() {
     let operations: Value = all.answered(200).iter().map(|(_, body)| body["op"].clone()).collect();
     assert_eq!(operations, json!(["add", "delete", "add", "delete", "add", "add"]));
     assert_no_secret(&server);
+}
+
+fn a_body_that_a_webhook_refuses_is_rejected_alone() {
+    let receiver = Receiver::start();
+    let server = serve_pipeline(&format!(
+        r#"CREATE STREAM s (name VARCHAR); CREATE VIEW v AS SELECT name FROM s;
+           CREATE SINK out FROM v WITH (target = '{}', batch = '3', body = '"{{{{name}}}}"');"#,
+        receiver.url
+    ));
+    server.send_rows("s", "text/csv", "name\na\nunfit\nb\nc\nd\n").ok();
+    server.await_seq(1);
+    let bodies: Value = receiver.answered(200).into_iter().map(|(_, body)| body).collect();
+    assert_eq!(bodies, json!([["a"], ["b"], ["c", "d"]]));
+    let rejects = server.cells(r#"SELECT stream, source, text FROM "bifrons:rejects""#);
+    assert_eq!(rejects, json!([["v", "sink/out", "\"unfit\""]]));
 }
 
 fn in_a_template_data_stays_data() {

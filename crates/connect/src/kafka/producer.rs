@@ -1,7 +1,8 @@
 //! An idempotent producer, for sinks and replays.
 //!
 //! The library retries for ever and in order, so an outage only makes a flush wait. A record that the cluster refuses
-//! stops the client, which keeps later ones from overtaking it, and a new client tries again from there.
+//! stops the client, which keeps later ones from overtaking it, and a new client tries again from there. The cluster
+//! refuses whole batches, so after one that is too large, its records go one by one to find which of them is.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::AcqRel, Ordering::Acquire};
@@ -11,7 +12,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use tokio::sync::Notify;
@@ -44,6 +45,10 @@ pub(crate) struct Producer {
     /// The records that wait, as places in `text`. The first `handed` are with the client.
     records: Vec<Record>,
     handed: usize,
+    /// How many of them go one by one.
+    singles: usize,
+    /// Whether the first of them is too large.
+    is_refused: bool,
     headers: Vec<(&'static str, Range<usize>)>,
     text: Vec<u8>,
 }
@@ -57,8 +62,8 @@ struct Record {
 
 impl Producer {
     pub fn new(cluster: Cluster, topics: Vec<String>) -> Self {
-        let (client, is_connected, records, handed, headers, text) = Default::default();
-        Self { cluster, topics, client, is_connected, records, handed, headers, text }
+        let (client, is_connected, records, handed, singles, is_refused, headers, text) = Default::default();
+        Self { cluster, topics, client, is_connected, records, handed, singles, is_refused, headers, text }
     }
 
     /// Queues a record. One without a value is a tombstone.
@@ -89,7 +94,9 @@ impl Producer {
     /// Hands over records until the client takes no more, and gives the reason if it takes not even the first.
     fn hand_over(&mut self, client: &ThreadedProducer<Reports>) -> Result<(), KafkaError> {
         let bytes = |place: &Range<usize>| &self.text[place.clone()];
-        while let Some(Record { topic, key, value, headers }) = self.records.get(self.handed) {
+        while let Some(Record { topic, key, value, headers }) = self.records.get(self.handed)
+            && (self.singles == 0 || self.handed == 0)
+        {
             let add = |all: OwnedHeaders, (key, value): &(&str, Range<usize>)| {
                 all.insert(Header { key, value: Some(bytes(value)) })
             };
@@ -134,10 +141,16 @@ impl Producer {
             let (handed, mut indices) = (std::mem::take(&mut self.handed), 0..);
             let has_failed = |index| failures.binary_search_by_key(&index, |(index, _)| *index).is_ok();
             self.records.retain(|_| indices.next().is_some_and(|index| index >= handed || has_failed(index)));
-            if let Some(error) = refused.or(failures.into_iter().next().map(|(_, error)| error)) {
-                let reason =
+            self.singles = self.singles.saturating_sub(handed - failures.len());
+            let errors = refused.into_iter().chain(failures.into_iter().map(|(_, error)| error));
+            if let Some(error) = errors.min_by_key(|error| !is_too_large(error)) {
+                let mut reason =
                     error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string());
-                let reason = client.client().fatal_error().map_or(reason, |(_, reason)| reason);
+                match (is_too_large(&error), handed) {
+                    (true, 0 | 1) => self.is_refused = true,
+                    (true, _) => self.singles = self.records.len(),
+                    (false, _) => reason = client.client().fatal_error().map_or(reason, |(_, reason)| reason),
+                }
                 let topic = &self.topics[self.records[0].topic];
                 return Err(invalid!("the cluster {} refused a record for {topic}: {reason}", self.cluster));
             }
@@ -146,6 +159,11 @@ impl Producer {
         self.text.clear();
         Ok(())
     }
+}
+
+fn is_too_large(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{MessageBatchTooLarge, MessageSizeTooLarge};
+    matches!(error.rdkafka_error_code(), Some(MessageSizeTooLarge | MessageBatchTooLarge))
 }
 
 #[async_trait]
@@ -159,10 +177,17 @@ impl Destination for Producer {
                 .insert(Client::new(&self.cluster.configure(&PROPERTIES), Reports::default())?)
                 .clone(),
         };
+        self.is_refused = false;
         let outcome = self.deliver(&client).await;
         self.is_connected = outcome.is_ok();
         self.client.take_if(|_| matches!(outcome, Err(Error::Invalid(_))));
         outcome
+    }
+
+    fn take_refused(&mut self) -> Option<Vec<u8>> {
+        let record = std::mem::take(&mut self.is_refused).then(|| self.records.remove(0))?;
+        self.singles = self.singles.saturating_sub(1);
+        Some(self.text[record.value.or(record.key).unwrap_or_default()].to_vec())
     }
 
     async fn idle(&mut self) -> Error {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bifrons::live::{QueryResult, Subscription};
+use bifrons::live::{QueryResult, Reject, Subscription};
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -211,7 +211,10 @@ impl Driver {
     /// Delivers what is queued, however long that takes. Gives up only when the connectors close.
     async fn flush(&mut self) -> bool {
         while let Err(error) = self.sink.outlet.flush().await {
-            self.fail(&error).await;
+            match self.sink.outlet.take_refused() {
+                Some(bytes) => self.reject(&Reject { reason: error.to_string(), bytes }).await,
+                None => self.fail(&error).await,
+            }
             if self.context.closing.is_cancelled() {
                 return false;
             }
@@ -225,6 +228,18 @@ impl Driver {
         }
         (status.is_connected, status.error) = (true, None);
         true
+    }
+
+    /// Stores a message that will never be taken, however long that takes. Gives up only when the connectors close.
+    async fn reject(&mut self, reject: &Reject) {
+        let SinkStatus { name, query, .. } = self.sink.status.clone();
+        tracing::warn!("a message of the sink \"{name}\" goes to the rejects: {}", reject.reason);
+        while let Err(error) = self.context.live.reject(&query, &self.sink.cursor, reject).await {
+            self.fail(&error.into()).await;
+            if self.context.closing.is_cancelled() {
+                break;
+            }
+        }
     }
 
     async fn fail(&mut self, error: &Error) {

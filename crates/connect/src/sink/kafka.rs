@@ -124,6 +124,10 @@ impl Destination for Records {
         self.producer.flush().await
     }
 
+    fn take_refused(&mut self) -> Option<Vec<u8>> {
+        self.producer.take_refused()
+    }
+
     async fn idle(&mut self) -> Error {
         self.producer.idle().await
     }
