@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use bifrons::live::{Clock, Live};
 use rdkafka::Offset;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
@@ -23,6 +24,7 @@ crate::server::tests! {
     the_markers_of_transactions_hold_nothing_up,
     a_missing_topic_and_an_outage_are_waited_out,
     an_offset_out_of_range_is_reported,
+    a_topic_that_was_made_anew_is_read_from_its_beginning,
     the_latest_start_is_kept_across_a_restart,
     a_backtest_reads_to_the_present_end,
 }
@@ -201,6 +203,28 @@ fn an_offset_out_of_range_is_reported() {
     assert!(reason.starts_with("records may be missing") && server.log().contains(reason), "{reason}");
     server.await_events("numbers", 6);
     assert_eq!(server.cells("SELECT n FROM numbers ORDER BY n"), json!([[0], [6], [7], [8], [9], [10]]));
+}
+
+/// The mock deletes no topic, so a longer one is given the stored offsets of the first.
+fn a_topic_that_was_made_anew_is_read_from_its_beginning() {
+    let kafka = Kafka::start(&[("in", 1), ("anew", 1)]);
+    for (number, value) in (0..).zip(counted(0..10)) {
+        let topic = if number < 3 { "in" } else { "anew" };
+        kafka.queue(BaseRecord::to(topic).timestamp(1000 + number).payload(&value.to_string()));
+    }
+    kafka.flush();
+    let mut server = kafka.serve(NUMBERS);
+    server.await_counted("numbers", 3);
+    server.kill();
+    let live = Live::start(bifrons::Store::open(server.path("store")).unwrap(), Clock::system()).unwrap();
+    let offsets = live.note("kafka/in\nnumbers");
+    futures::executor::block_on(live.save_note("kafka/anew\nnumbers", offsets)).unwrap();
+    futures::executor::block_on(live.shutdown()).unwrap();
+    let pipeline = fs::read_to_string(server.path("pipeline.sql")).unwrap();
+    fs::write(server.path("pipeline.sql"), pipeline.replace("/in", "/anew")).unwrap();
+    server.restart();
+    server.await_counted("numbers", 10);
+    assert!(server.await_rejects(1)[0].0.contains("another record at offset 2"));
 }
 
 fn the_latest_start_is_kept_across_a_restart() {

@@ -87,20 +87,20 @@ pub(super) fn partitions<C: ConsumerContext>(
     Ok(found.partitions().iter().map(|partition| partition.id()).collect())
 }
 
-/// The offset of the end of each of `partitions`. This blocks.
-pub(super) fn ends<C: ConsumerContext>(
+/// The offset of the beginning or the end of each of `partitions`. This blocks.
+pub(super) fn edges<C: ConsumerContext>(
     consumer: &impl Consumer<C>,
     topic: &str,
     partitions: &[i32],
+    edge: Offset,
 ) -> KafkaResult<BTreeMap<i32, i64>> {
     let mut list = TopicPartitionList::new();
     for &partition in partitions {
-        list.add_partition_offset(topic, partition, Offset::End)?;
+        list.add_partition_offset(topic, partition, edge)?;
     }
     let list = consumer.offsets_for_times(list, ANSWER_WAIT)?;
-    let ends = list.elements().into_iter();
-    ends.map(|end| end.error().map(|()| (end.partition(), end.offset().to_raw().unwrap_or_default())))
-        .collect()
+    let offset = |found: Offset| found.to_raw().unwrap_or_default();
+    list.elements().iter().map(|it| it.error().map(|()| (it.partition(), offset(it.offset())))).collect()
 }
 
 /// Keeps what the library reports while it is polled. It reconnects by itself, so most of that is no failure yet.

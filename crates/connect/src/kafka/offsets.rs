@@ -19,11 +19,13 @@ pub(super) struct Offsets {
     pub cluster: Option<String>,
     /// For each partition, the offset after its last stored record. One that is absent is read from its beginning.
     pub next: BTreeMap<i32, i64>,
+    /// The timestamp of that record, by which a topic is told from a later one of its name.
+    times_ms: BTreeMap<i32, i64>,
 }
 
 impl Offsets {
     pub fn new(cluster: Option<String>, next: BTreeMap<i32, i64>) -> Self {
-        Self { version: VERSION, cluster, next }
+        Self { version: VERSION, cluster, next, times_ms: BTreeMap::new() }
     }
 
     pub fn load(live: &Live, key: &str) -> Result<Option<Self>> {
@@ -37,6 +39,18 @@ impl Offsets {
 
     pub fn note(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("offsets are plain data")
+    }
+
+    pub fn advance(&mut self, partition: i32, next: i64, time_ms: Option<i64>) {
+        self.next.insert(partition, next);
+        self.times_ms.remove(&partition);
+        self.times_ms.extend(time_ms.map(|time_ms| (partition, time_ms)));
+    }
+
+    /// The offset and the timestamp of the last stored record of a partition, unless that now begins after it.
+    pub fn last(&self, partition: i32, beginning: i64) -> Option<(i64, i64)> {
+        let offset = self.next.get(&partition).filter(|&&next| next > beginning)? - 1;
+        Some((offset, *self.times_ms.get(&partition)?))
     }
 
     /// Where to go on in each of `partitions`.

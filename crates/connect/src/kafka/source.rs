@@ -3,6 +3,7 @@
 //! A batch commits together with its [`Offsets`], and the next is not submitted until it is synced, so no stored offset
 //! can be beyond a record that was not stored. The library prefetches meanwhile. So a lone record is stored at once,
 //! and batches grow with the rate. After any failure a new consumer starts from the stored offsets, as after a crash.
+//! It first reads the last stored record again, to see that those offsets still mean the same.
 //!
 //! Each partition is a source of the stream's watermark. It has a backlog from its assignment, and from each record,
 //! until the library finds its end. Offsets cannot tell that, since transactions and compaction leave gaps.
@@ -15,11 +16,12 @@ use std::time::Duration;
 use bifrons::input::Envelope;
 use bifrons::live::{Append, Live, Share};
 use futures::{FutureExt, StreamExt};
+use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _, StreamConsumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Message};
 
-use super::client::{ANSWER_WAIT, Client, Watcher, ends, partitions};
+use super::client::{ANSWER_WAIT, Client, Watcher, edges, partitions};
 use super::offsets::Offsets;
 use super::placing::Placing;
 use super::{Assignment, Cluster};
@@ -123,6 +125,7 @@ impl Topic {
             assignment: context.assignment.as_deref(),
             keyed_partitions: (context.assignment.as_ref())
                 .and_then(|own| own.keyed.contains(&self.feed.stream).then_some(own.partitions)),
+            rereads: BTreeMap::new(),
             obstacle: None,
         };
         session.converse(context).await?;
@@ -162,14 +165,19 @@ struct Survey {
     cluster_id: Option<String>,
     /// Each partition with the offset of its end, if that was asked for.
     ends: BTreeMap<i32, i64>,
+    /// The offsets of their beginnings, the first time.
+    beginnings: BTreeMap<i32, i64>,
 }
 
 /// This blocks.
-fn survey(consumer: &Consumer, topic: &str, wants_ends: bool) -> KafkaResult<Survey> {
+fn survey(consumer: &Consumer, topic: &str, is_first: bool, wants_ends: bool) -> KafkaResult<Survey> {
     let numbers = partitions(consumer, topic)?;
     Ok(Survey {
-        ends: match wants_ends {
-            true => ends(consumer, topic, &numbers)?,
+        // One partition without a leader must not keep the others from being read.
+        beginnings: (is_first.then(|| edges(consumer, topic, &numbers, Offset::Beginning).ok()).flatten())
+            .unwrap_or_default(),
+        ends: match is_first && wants_ends {
+            true => edges(consumer, topic, &numbers, Offset::End)?,
             false => numbers.into_iter().map(|partition| (partition, 0)).collect(),
         },
         cluster_id: consumer.client().fetch_cluster_id(ANSWER_WAIT),
@@ -191,6 +199,8 @@ struct Session<'a> {
     assignment: Option<&'a Assignment>,
     /// How many partitions there are, if each record must be in that of its key.
     keyed_partitions: Option<usize>,
+    /// For each partition that has given nothing yet, the offset and timestamp of the stored record at which it starts.
+    rereads: BTreeMap<i32, (i64, i64)>,
     /// Why nothing more may be read.
     obstacle: Option<Error>,
 }
@@ -201,6 +211,8 @@ struct Run {
     events: usize,
     /// The offset after the last record, or `None` for the end.
     next: Option<i64>,
+    /// The timestamp of that record.
+    time_ms: Option<i64>,
 }
 
 #[derive(Default)]
@@ -215,12 +227,12 @@ impl Session<'_> {
         let consumer = self.consumer;
         let wants_ends = self.topic.starts_at_end || self.unfinished.is_some();
         let name = &self.topic.name;
-        let ask = async |pause, wants_ends| {
+        let ask = async |pause, is_first| {
             tokio::time::sleep(pause).await;
             let name = name.clone();
-            consumer.ask(move |consumer| survey(consumer, &name, wants_ends)).await
+            consumer.ask(move |consumer| survey(consumer, &name, is_first, wants_ends)).await
         };
-        let mut asking = Box::pin(ask(Duration::ZERO, wants_ends));
+        let mut asking = Box::pin(ask(Duration::ZERO, true));
         let (mut messages, mut commits) = (consumer.stream(), tokio::time::interval(COMMIT_PERIOD));
         let mut closing = std::pin::pin!(context.closing.cancelled());
         while !self.is_over() {
@@ -254,7 +266,7 @@ impl Session<'_> {
     }
 
     /// Starts on the partitions that are new.
-    async fn assign(&mut self, Survey { cluster_id, mut ends }: Survey) -> Result<()> {
+    async fn assign(&mut self, Survey { cluster_id, mut ends, beginnings }: Survey) -> Result<()> {
         let Topic { name, meter, starts_at_end, .. } = self.topic;
         if let Some(&Assignment { partition, partitions, .. }) = self.assignment {
             if ends.len() != partitions {
@@ -290,8 +302,17 @@ impl Session<'_> {
             self.assigned.extend(&new);
             self.topic.declare_backlog(self.live, new.iter().copied().map(Some), true).await;
             self.topic.declare_backlog(self.live, [None], false).await;
+            let mut starts = offsets.clone();
+            for &partition in &new {
+                if let Some(last) =
+                    beginnings.get(&partition).and_then(|&first| offsets.last(partition, first))
+                {
+                    starts.next.insert(partition, last.0);
+                    self.rereads.insert(partition, last);
+                }
+            }
             let assign = |list| self.consumer.incremental_assign(&list);
-            offsets.list(name, &new).and_then(assign).map_err(|error| self.explain(&error))?;
+            starts.list(name, &new).and_then(assign).map_err(|error| self.explain(&error))?;
         }
         meter.connected();
         Ok(())
@@ -306,18 +327,22 @@ impl Session<'_> {
         let message = match message {
             Ok(message) => message,
             Err(KafkaError::PartitionEOF(partition)) => {
-                batch.runs.push(Run { partition, events: 0, next: None });
+                batch.runs.push(Run { partition, events: 0, next: None, time_ms: None });
                 return Ok(());
             }
             Err(error) => return self.weigh(&error),
         };
         let (partition, offset) = (message.partition(), message.offset());
+        let time_ms = message.timestamp().to_millis();
+        if let Some((_, stored_ms)) = self.rereads.remove(&partition).filter(|last| last.0 == offset) {
+            return if time_ms == Some(stored_ms) { Ok(()) } else { self.read_anew(partition, offset) };
+        }
         let envelope = Envelope {
             key: message.key(),
             topic: Some(&self.topic.name),
             partition: Some(partition),
             offset: Some(offset),
-            timestamp_ms: message.timestamp().to_millis(),
+            timestamp_ms: time_ms,
             arrival_ms,
         };
         // A tombstone is no event.
@@ -328,12 +353,29 @@ impl Session<'_> {
         }
         let (events, next) = (events.unwrap_or(0) as usize, Some(offset + 1));
         match batch.runs.last_mut().filter(|run| run.partition == partition) {
-            Some(run) => (run.events, run.next) = (run.events + events, next),
-            None => batch.runs.push(Run { partition, events, next }),
+            Some(run) => (run.events, run.next, run.time_ms) = (run.events + events, next, time_ms),
+            None => batch.runs.push(Run { partition, events, next, time_ms }),
         }
         batch.messages += 1;
         batch.bytes += RECORD_BYTES + message.payload_len() + message.key_len();
         Ok(())
+    }
+
+    fn read_anew(&mut self, partition: i32, offset: i64) -> Result<()> {
+        let name = &self.topic.name;
+        self.report_gap(format!(
+            "topic {name}, partition {partition} has another record at offset {offset} than before, so it is read \
+             as a new one"
+        ));
+        self.consumer
+            .seek(name, partition, Offset::Beginning, Duration::ZERO)
+            .map_err(|error| self.explain(&error))
+    }
+
+    fn report_gap(&mut self, cause: String) {
+        let reason = format!("records may be missing, since {cause}");
+        tracing::warn!("{reason}");
+        self.decoder.reject(&[], reason);
     }
 
     /// Counts the events of a record, unless it is a reject or an obstacle.
@@ -387,17 +429,17 @@ impl Session<'_> {
     }
 
     async fn store(&mut self, Batch { runs, messages, .. }: Batch) -> Result<()> {
-        let Some(offsets) = self.offsets.as_mut().filter(|_| !runs.is_empty()) else { return Ok(()) };
         for reset in std::mem::take(&mut *self.consumer.context().resets.lock()) {
-            let reason = format!("records may be missing, since an offset was out of range: {reset}");
-            tracing::warn!("{reason}");
-            self.decoder.reject(&[], reason);
+            self.report_gap(format!("an offset was out of range: {reset}"));
         }
+        let Some(offsets) = self.offsets.as_mut().filter(|_| !runs.is_empty()) else { return Ok(()) };
         let mut append =
             Append { partition: self.topic.share(None, 0, false).partition, ..self.decoder.finish() };
-        for &Run { partition, events, next } in &runs {
+        for &Run { partition, events, next, time_ms } in &runs {
             append.shares.push(self.topic.share(Some(partition), events, next.is_some()));
-            offsets.next.extend(next.map(|next| (partition, next)));
+            if let Some(next) = next {
+                offsets.advance(partition, next, time_ms);
+            }
             if let Some(ends) = &mut self.unfinished {
                 ends.retain(|&other, &mut end| other != partition || next.is_some_and(|next| next < end));
             }

@@ -9,7 +9,7 @@ use rdkafka::message::{Headers, Message};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::Cluster;
-use super::client::{ANSWER_WAIT, Client, Watcher, ends, partitions};
+use super::client::{ANSWER_WAIT, Client, Watcher, edges, partitions};
 use crate::error::Result;
 
 /// The header that names a record of a sink.
@@ -69,7 +69,7 @@ impl Tail {
 fn ends_if_any(consumer: &BaseConsumer<Watcher>, topic: &str) -> KafkaResult<BTreeMap<i32, i64>> {
     match partitions(consumer, topic) {
         Err(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition)) => Ok(BTreeMap::new()),
-        numbers => ends(consumer, topic, &numbers?),
+        numbers => edges(consumer, topic, &numbers?, Offset::End),
     }
 }
 
