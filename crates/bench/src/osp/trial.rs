@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bifrons_load::clock::{self, MILLISECOND_NS, SECOND_NS};
-use bifrons_load::osp::{Evaluator, Generated, Generator, Job, Kafka, Reference, Sample, Stage, Topics};
+use bifrons_load::osp::{
+    Evaluator, FETCH_WAIT, Generated, Generator, Job, Kafka, Reference, Sample, Stage, Topics,
+};
 use bifrons_load::report::Run;
 use bifrons_load::search::{Verdict, is_level};
 use bifrons_load::usage::{Sampler, Usage};
 use bifrons_load::{Measurement, Window};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::group::{GroupFlags, await_balance};
@@ -71,7 +74,10 @@ pub struct Finding {
 
 impl Trial<'_> {
     pub fn pipeline(&self, profile: &str) -> String {
-        pipeline::of(self.job, self.echoes, profile, &self.cluster.settings)
+        let usual = (FETCH_WAIT.0.to_owned(), FETCH_WAIT.1.to_owned());
+        let settings =
+            self.cluster.settings.iter().cloned().chain([usual]).unique_by(|(name, _)| name.clone());
+        pipeline::of(self.job, self.echoes, profile, &settings.collect_vec())
     }
 
     /// With the size of the group before it.

@@ -24,6 +24,9 @@ const POLL: Duration = Duration::from_millis(50);
 /// After so long without a record, a reader has caught up.
 pub(super) const PAUSE: Duration = Duration::from_millis(500);
 
+/// The setting of every consumer. Some brokers answer only when this has passed, even if records came meanwhile.
+pub const FETCH_WAIT: (&str, &str) = ("fetch.wait.max.ms", "2");
+
 /// The names of the three topics.
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "the names say it all")]
@@ -216,8 +219,7 @@ impl Reader {
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             ("auto.offset.reset", "earliest"),
-            // Some brokers answer only when this has passed, even if records came meanwhile.
-            ("fetch.wait.max.ms", "2"),
+            FETCH_WAIT,
             ("fetch.queue.backoff.ms", "5"),
         ];
         let consumer: BaseConsumer = kafka.config(&settings).create()?;

@@ -13,7 +13,7 @@ use std::{fmt, str::FromStr};
 
 pub use evaluator::{Evaluation, Evaluator};
 pub use generator::{Generated, Generator, Shape};
-pub use kafka::{Kafka, Topics};
+pub use kafka::{FETCH_WAIT, Kafka, Topics};
 pub use readings::Readings;
 pub use reference::{Comparison, Reference, Sample};
 
