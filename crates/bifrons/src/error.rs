@@ -33,6 +33,9 @@ pub enum Error {
     /// The store needs its operator: it is locked, full or damaged.
     #[error(transparent)]
     Store(#[from] bifrons_log::Error),
+    /// A [cluster](crate::cluster) cannot be reached, or could not carry out a job.
+    #[error("{0}")]
+    Cluster(String),
     /// The query needs more memory than its limit.
     #[error("the query needs more memory than the limit allows; narrow it, or raise the limit")]
     Memory,

@@ -36,6 +36,7 @@
 
 mod activity;
 pub mod alerts;
+pub mod cluster;
 mod error;
 mod explain;
 pub mod follow;

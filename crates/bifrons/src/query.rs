@@ -82,7 +82,7 @@ pub struct Query {
     pub(crate) prepared: Prepared,
     /// The columns that the plan shows.
     shown: SchemaRef,
-    episodes: Option<Backtest>,
+    pub(crate) episodes: Option<Backtest>,
     shape: Shape,
     outline: Outline,
     refusal: Option<String>,
@@ -173,25 +173,26 @@ impl Query {
 
     /// Evaluates the query over what the store holds now, on all cores.
     pub fn run(&self, bounds: Bounds) -> Result<Rows> {
+        let (run, episodes) = (with_deep_stack(|| self.admit(bounds))?, self.episodes.clone());
+        Ok(Rows::start(run.bounds.clone(), |sender, progress| send_rows(run, episodes, sender, progress)))
+    }
+
+    /// Plans a run over what the store holds now. This needs a deep stack.
+    pub(crate) fn admit(&self, bounds: Bounds) -> Result<Admitted> {
         let (Prepared { store, .. }, streams) = (&self.prepared, self.prepared.store.streams());
-        let run = with_deep_stack(|| {
-            let first = self.first.lock().take().filter(|(_, seen, made)| {
-                bounds == Bounds::default()
-                    && made.elapsed() < Self::FIRST_PLAN_LASTS
-                    && *seen == ends(&streams)
-            });
-            let plan = match first {
-                Some((plan, ..)) => plan,
-                None => self.prepared.compile_within(&streams, bounds)?.plan,
-            };
-            if plan.schema().project(&shown_columns(&plan))? != *self.shown {
-                let cause = "the columns of a stream have changed since the query was prepared; try again";
-                return Err(Error::Conflict(cause.into()));
-            }
-            let instants = instants(&plan, &streams, bounds)?;
-            store.planning.admit(self.prepared.request(plan, &streams), &instants)
-        })?;
-        Ok(Rows::start(run, self.episodes.clone()))
+        let first = self.first.lock().take().filter(|(_, seen, made)| {
+            bounds == Bounds::default() && made.elapsed() < Self::FIRST_PLAN_LASTS && *seen == ends(&streams)
+        });
+        let plan = match first {
+            Some((plan, ..)) => plan,
+            None => self.prepared.compile_within(&streams, bounds)?.plan,
+        };
+        if plan.schema().project(&shown_columns(&plan))? != *self.shown {
+            let cause = "the columns of a stream have changed since the query was prepared; try again";
+            return Err(Error::Conflict(cause.into()));
+        }
+        let instants = instants(&plan, &streams, bounds)?;
+        store.planning.admit(self.prepared.request(plan, &streams), &instants)
     }
 }
 
@@ -204,7 +205,7 @@ impl Drop for Query {
     }
 }
 
-fn shown_columns(plan: &Plan) -> Vec<usize> {
+pub(crate) fn shown_columns(plan: &Plan) -> Vec<usize> {
     let fields = plan.schema().fields();
     (0..fields.len()).filter(|&index| fields[index].name() != HIDDEN_INSTANT).collect()
 }
@@ -244,15 +245,14 @@ impl Rows {
     /// How many batches may wait for the reader. The run pauses while that many do.
     const BATCHES_AHEAD: usize = 8;
 
-    fn start(run: Admitted, episodes: Option<Backtest>) -> Self {
+    /// The rows that `work` sends. It also tells what share of them is done.
+    pub(crate) fn start<F: Future<Output = Result<()>> + Send + 'static>(
+        bounds: Vec<Bound>,
+        work: impl FnOnce(mpsc::Sender<RecordBatch>, watch::Sender<f64>) -> F,
+    ) -> Self {
         let ((sender, batches), (progress, done)) = (mpsc::channel(Self::BATCHES_AHEAD), watch::channel(0.0));
-        let (bounds, _runtime) = (run.bounds.clone(), RUNTIME.enter());
-        Self {
-            batches,
-            done,
-            bounds,
-            task: Some(SpawnedTask::spawn(send_rows(run, episodes, sender, progress))),
-        }
+        let _runtime = RUNTIME.enter();
+        Self { batches, done, bounds, task: Some(SpawnedTask::spawn(work(sender, progress))) }
     }
 
     /// How far each aggregate may be off that is not exact. There is none unless the query states an error.

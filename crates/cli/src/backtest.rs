@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use bifrons::cluster::Grain;
 use bifrons::output::{OutputFormat, Writer};
 use bifrons::pipeline::Connection;
 use bifrons::{Query, Rows, Store};
@@ -9,10 +10,10 @@ use bifrons_connect::backtest::{Outlet, read_sources};
 use itertools::Itertools;
 use miette::Result;
 
-use crate::destination;
 use crate::inputs::count;
 use crate::job::Job;
 use crate::progress::Progress;
+use crate::{cluster, destination};
 
 /// A store with the job's files in it, which leaves that of `--data` as it is.
 pub fn store(job: &Job<'_>) -> Result<Store> {
@@ -35,8 +36,13 @@ pub fn run(job: &Job<'_>) -> Result<()> {
         |sink: &Connection| job.prepare(&store, Some(&sink.subject)).map(|query| (sink.name.clone(), query));
     let sinks: Vec<_> = sinks.map(prepare).try_collect()?;
 
+    let cluster = flags.cluster.as_ref().map(cluster::client).transpose()?;
     let start = |query: &Query| {
-        query.run(flags.bounds()).inspect(|rows| rows.bounds().iter().for_each(|bound| eprintln!("{bound}.")))
+        let rows = match &cluster {
+            Some(cluster) => query.run_on(&**cluster, flags.bounds(), Grain::default()),
+            None => query.run(flags.bounds()),
+        };
+        rows.inspect(|rows| rows.bounds().iter().for_each(|bound| eprintln!("{bound}.")))
     };
     for (name, query) in sinks {
         let rows = start(&query)?;

@@ -3,6 +3,7 @@
 mod backtest;
 mod bucket;
 mod check;
+mod cluster;
 mod demo;
 mod destination;
 mod follow;

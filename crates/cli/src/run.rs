@@ -7,6 +7,7 @@ use bifrons::alerts::Rule;
 use bifrons::live::Definition;
 use bifrons::output::{OutputFormat, Shape, WriteError};
 use bifrons::{Bounds, parse_instant};
+use bifrons_ballista::Address;
 use bifrons_server::{ERROR_BOUND, PlanFormat};
 use clap::Args;
 use miette::{IntoDiagnostic, Result, miette};
@@ -46,6 +47,9 @@ pub struct Run {
     url: Option<String>,
     #[command(flatten)]
     credentials: Credentials,
+    /// A scheduler of bifrons-cluster, whose executors then evaluate the backtest
+    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["url", "follow"])]
+    pub cluster: Option<Address>,
     /// Go on with the events that reach the server, the store or an input that is - or a pipe, and write each
     /// result at once
     #[arg(long, conflicts_with = "to")]
@@ -96,6 +100,11 @@ impl Run {
         log_to_standard_error(LevelFilter::WARN);
         let mut job = Job::new(&self)?;
         job.connect()?;
+        if job.is_live() && self.cluster.is_some() {
+            return Err(miette!(
+                "a cluster runs only backtests, and this pipeline's sources have no end: add --to"
+            ));
+        }
         if job.is_live() { follow::run(job) } else { backtest::run(&job) }
     }
 

@@ -110,7 +110,11 @@ impl Evaluator {
     /// For a plan of [stretches](crate::Relation::stretches): its rows at all of `instants` in one slice, which the
     /// cores share. No event is read twice, but what the operators hold is bounded only by the memory limit.
     pub async fn evaluate_whole(&mut self, instants: Instants, streams: Streams) -> Result<Batches> {
-        let (plan, scope) = (self.physical(true).await?, Scope::new(streams, instants));
+        self.evaluate_in(Scope::new(streams, instants)).await
+    }
+
+    pub(crate) async fn evaluate_in(&mut self, scope: Scope) -> Result<Batches> {
+        let plan = self.physical(true).await?;
         let partitions = execute_stream_partitioned(plan, with_scope(&self.context, Arc::new(scope)))?;
         Ok(in_order(partitions.into_iter().map(StreamExt::boxed).collect()))
     }

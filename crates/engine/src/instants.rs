@@ -107,7 +107,7 @@ impl Grid {
 }
 
 /// The points of one or more grids that lie within a span.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instants {
     grids: Arc<[Grid]>,
     span: Span,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bifrons_diagnostic::QueryError;
 use datafusion::common::internal_err;
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF};
 
 use crate::custom::CustomOperator;
 use crate::panes::AggregateFunction;
@@ -31,6 +31,11 @@ pub trait Language: Debug + Send + Sync {
     /// The rows of a table that is written out in the query.
     fn table(&self, description: &str) -> Result<RecordBatch>;
 
+    /// The tables whose rows no description holds. They travel with the plan.
+    fn given(&self) -> &[RecordBatch] {
+        &[]
+    }
+
     /// The aggregate that a [`Call`](crate::Call) describes.
     fn aggregate(&self, description: &str) -> Result<Arc<dyn AggregateFunction>>;
 
@@ -40,6 +45,11 @@ pub trait Language: Debug + Send + Sync {
     /// The aggregate function of this name, for one of [DataFusion's operators](crate::Relation::through).
     fn accumulator(&self, name: &str) -> Result<Arc<AggregateUDF>> {
         internal_err!("the language has no accumulator {name}")
+    }
+
+    /// The function of this name that takes a lambda.
+    fn higher_order(&self, name: &str) -> Result<Arc<HigherOrderUDF>> {
+        internal_err!("the language has no higher-order function {name}")
     }
 
     /// The operator that a [`Custom`](crate::Custom) step describes.

@@ -21,6 +21,7 @@ mod columns;
 mod custom;
 mod density;
 mod describe;
+mod division;
 mod entries;
 mod evaluator;
 mod exec;
@@ -53,6 +54,7 @@ pub use crate::columns::{
     BATCH_ROWS, HIDDEN_INSTANT, INSTANT, SINCE, SpanColumns, Spans, UNTIL, flatten, gather,
 };
 pub use crate::custom::{Custom, CustomOperator, Invocation};
+pub use crate::division::{Division, Grain, Piece};
 pub use crate::evaluator::{Evaluation, Evaluator, Options, Progress};
 pub use crate::exec::{Batches, Held};
 pub use crate::groups::Groups;

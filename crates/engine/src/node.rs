@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::custom::Custom;
+use crate::division::Cut;
 use crate::instants::{Grid, Span};
 use crate::seasons::Season;
 use crate::summaries::Planned;
@@ -130,6 +131,8 @@ pub(crate) enum Step {
     Custom(Custom),
     /// An aggregate for which the planner has chosen more than to read its window.
     Planned(Planned),
+    /// Takes what other processes have made of its input.
+    Cut(Cut),
     /// Makes one partition of all, for an operator of DataFusion's that needs all rows together.
     Gather,
     Expand(Vec<Order>),
@@ -245,6 +248,7 @@ impl fmt::Display for Step {
             Self::Gather => write!(out, "Gather"),
             Self::Expand(order) => write!(out, "Rows per instant{}", sorted(order)),
             Self::Planned(planned) => planned.fmt(out),
+            Self::Cut(cut) => cut.fmt(out),
             Self::Keep => write!(out, "Keep"),
         }
     }

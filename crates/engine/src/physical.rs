@@ -15,6 +15,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 
 use crate::Result;
 use crate::columns::{flat_field, positions, values};
+use crate::division::{Cut, Merge, Replay, Supplied};
 use crate::entries::per_entry;
 use crate::exec::{Held, Operator, OperatorExec};
 use crate::language::Language;
@@ -60,7 +61,8 @@ pub(crate) struct Width {
 }
 
 pub(crate) async fn plan(plan: &Plan, width: Width) -> Result<Arc<dyn ExecutionPlan>> {
-    let planner = Planner { language: Arc::clone(&plan.language), readers: plan.readers.clone(), width };
+    let (readers, supplied) = (plan.readers.clone(), plan.supplied.clone());
+    let planner = Planner { language: Arc::clone(&plan.language), readers, supplied, width };
     DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(planner)])
         .create_physical_plan(&per_entry(plan.logical.clone())?, &*SESSION)
         .await
@@ -69,6 +71,7 @@ pub(crate) async fn plan(plan: &Plan, width: Width) -> Result<Arc<dyn ExecutionP
 struct Planner {
     language: Arc<dyn Language>,
     readers: Vec<Arc<Reader>>,
+    supplied: Vec<Supplied>,
     width: Width,
 }
 
@@ -110,6 +113,11 @@ impl Planner {
             Step::Planned(planned) => {
                 place.run(PlannedOperator::new(planned, node, language, &self.readers)?)
             }
+            Step::Cut(Cut::Panes { index, keys, calls, window, .. }) => {
+                let recipe = Recipe::new(language, input(0), keys, calls)?;
+                place.run(Merge::new(recipe, language.dialect(), *window, *index, &self.supplied)?)
+            }
+            Step::Cut(Cut::Rows { index }) => place.run(Replay::new(*index, &self.supplied)?),
             Step::Join { kind, on } => place.run(join(node, *kind, on)?),
             Step::Closure { node, next, along } => {
                 place.run(Closure::new(input(0), input(1), node, next, along)?)
@@ -154,7 +162,7 @@ impl Planner {
     fn partitions(&self, node: &Node, inputs: &[Arc<dyn ExecutionPlan>]) -> usize {
         match &node.step {
             Step::Table(_) | Step::Clock | Step::Expand(_) => 1,
-            Step::Whole { .. } | Step::Custom(_) | Step::Gather => 1,
+            Step::Whole { .. } | Step::Custom(_) | Step::Gather | Step::Cut(Cut::Rows { .. }) => 1,
             Step::Join { .. }
             | Step::Trail { .. }
             | Step::Changes(_)

@@ -8,6 +8,7 @@ use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::division::Supplied;
 use crate::instants::{Grid, Instants, Span};
 use crate::language::Language;
 use crate::node::{Node, Step};
@@ -112,6 +113,8 @@ pub struct Plan {
     pub(crate) counts_instants: bool,
     /// The summaries that its aggregates read.
     pub(crate) readers: Vec<Arc<Reader>>,
+    /// The pieces that its cuts read.
+    pub(crate) supplied: Vec<Supplied>,
 }
 
 impl Plan {
@@ -128,6 +131,7 @@ impl Plan {
             is_sparse: false,
             counts_instants: logical.exists(counts)?,
             readers: Vec::new(),
+            supplied: Vec::new(),
             logical,
             language,
             schedule,

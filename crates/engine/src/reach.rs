@@ -84,7 +84,7 @@ impl Reach {
     }
 
     /// The reach of an input, as one of the step that reads it.
-    fn above(self, step: Option<&Step>) -> Self {
+    pub(crate) fn above(self, step: Option<&Step>) -> Self {
         let recalls = self.recalls || !self.window.is_fixed();
         match step {
             Some(Step::Trail { duration_ms, .. } | Step::Linger { duration_ms, .. }) => {

@@ -72,7 +72,7 @@ pub(crate) struct Scope {
     pub(crate) previous: Option<i64>,
     /// Whether later instants will follow on a longer log, so that panes are worth keeping.
     pub(crate) live: bool,
-    /// What the scan below reads in place of its window's events, when panes only need topping up.
+    /// What the scan below reads in place of its window's events, when only some panes are wanted.
     pub(crate) only: Option<Events>,
     /// Set if the instants after this time are still open.
     pub(crate) closed_through: Option<i64>,

@@ -4,11 +4,11 @@
 //! windows long, yet short enough for its tables to stay in the processor's cache. How many rows an event makes
 //! is not known in advance, so the first slices are short and the later ones learn from them.
 
-use crate::density::Density;
+use crate::density::{Density, Load};
 use crate::instants::{Instants, Span};
 use crate::reach::Reach;
 use crate::scope::{Events, Streams};
-use crate::window::{Sliding, Window};
+use crate::window::Window;
 
 /// The events that a slice should take in, over all of its scans, at first and at most…
 const EVENTS_FIRST: f64 = 1024.0;
@@ -19,8 +19,6 @@ const ROWS: f64 = 262_144.0;
 const WINDOWS: f64 = 8.0;
 /// …unless that is more than this. It never takes in less than its windows hold.
 const EVENTS_MAX: f64 = 8_000_000.0;
-/// Parts with more rows than this are decoded anew for each slice that touches them.
-const TOUCHED_MAX: f64 = 600_000.0;
 /// The instants of a slice, where each has a row.
 const INSTANTS_MAX: i64 = 1 << 20;
 
@@ -35,7 +33,7 @@ pub(crate) struct Slices {
     rest: Instants,
     /// The stretches of instants that follow those, the next one last.
     later: Vec<Span>,
-    scans: Vec<(Sliding, Density)>,
+    load: Load,
     /// A core's share of all events that enter a window.
     share: f64,
     /// The events that the rows made so far allow a slice.
@@ -62,19 +60,19 @@ impl Slices {
             let parts = streams.parts(&reach.stream, reach.cluster.as_deref(), events);
             Some((window, Density::new(parts.iter().map(|part| (part.time_span(), part.rows())))))
         };
-        let scans = reaches.iter().filter_map(density).collect();
+        let load = Load { scans: reaches.iter().filter_map(density).collect() };
         spans.reverse();
         let rest = instants.within(spans.pop().unwrap_or(Span::NEVER));
         let mut slices = Self {
             rest,
             later: spans,
-            scans,
+            load,
             share: 0.0,
             allowed: EVENTS_FIRST,
             length_ms_max: i64::MAX,
             thinning: 1.0,
         };
-        slices.share = slices.entering(span.since, span.last()) / cores as f64;
+        slices.share = slices.load.entering(span.since, span.last()) / cores as f64;
         slices
     }
 
@@ -95,7 +93,7 @@ impl Slices {
 
     /// Whether the windows at the next instant hold so much that all cores should work on one slice.
     pub(crate) fn is_deep(&self) -> bool {
-        self.rest.first().is_some_and(|first| self.held(first) > self.share.max(4.0 * EVENTS))
+        self.rest.first().is_some_and(|first| self.load.held(first) > self.share.max(4.0 * EVENTS))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -110,27 +108,13 @@ impl Slices {
 
     /// The events that a slice from one instant to another should take in.
     fn wanted(&self, first: i64, last: i64) -> f64 {
-        let held = self.held(first).max(self.held(last));
-        // Input that was not in time order has parts that span much of the stream.
-        let touched = self.scans.iter().map(|(window, density)| density.touched(window.content(last).last()));
-        let touched: f64 = touched.filter(|&rows| rows > TOUCHED_MAX).sum();
+        let held = self.load.held(first).max(self.load.held(last));
         (WINDOWS * held)
-            .max(touched)
+            .max(self.load.touched(last))
             .min(EVENTS_MAX)
             .min(self.share * 1.01)
             .max(held)
             .max(self.allowed * self.thinning)
-    }
-
-    /// About how many events the windows hold at an instant.
-    fn held(&self, instant: i64) -> f64 {
-        self.scans.iter().map(|(window, density)| density.within(window.content(instant))).sum()
-    }
-
-    /// About how many events enter the windows after one instant, up to another.
-    fn entering(&self, after: i64, through: i64) -> f64 {
-        let times = |window: &Sliding| Span::new(window.content(after).until, window.content(through).until);
-        self.scans.iter().map(|(window, density)| density.within(times(window))).sum()
     }
 }
 
@@ -139,15 +123,9 @@ impl Iterator for Slices {
 
     fn next(&mut self) -> Option<Slice> {
         let (first, until) = (self.rest.first()?, self.rest.span().until);
-        let (mut low, mut high) = (first, until.min(first.saturating_add(self.length_ms_max)));
-        let is_too_long = |last: i64| self.entering(first, last) > self.wanted(first, last);
-        if is_too_long(high - 1) {
-            while high.abs_diff(low) > 1 {
-                let middle = low.midpoint(high);
-                *(if is_too_long(middle) { &mut high } else { &mut low }) = middle;
-            }
-        }
-        let events = self.held(first) + self.entering(first, high - 1);
+        let end = until.min(first.saturating_add(self.length_ms_max));
+        let high = self.load.longest(first, end, |last| self.wanted(first, last));
+        let events = self.load.held(first) + self.load.entering(first, high - 1);
         let instants = self.rest.within(Span::new(first, high));
         self.rest = self.rest.within(Span::new(high, until));
         if self.is_empty()

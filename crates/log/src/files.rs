@@ -123,6 +123,11 @@ impl Files {
         }
     }
 
+    /// Where another process finds the store, unless it is a scratch log.
+    pub fn location(&self) -> Option<PathBuf> {
+        matches!(self.root, Root::Durable(_)).then(|| self.root().to_owned())
+    }
+
     pub fn folder(&self, area: Area) -> PathBuf {
         self.root().join(area.folder())
     }

@@ -85,6 +85,13 @@ impl StreamView {
         self.segments.time_span().into_iter().chain(self.tail.iter().map(Part::time_span)).reduce(unite)
     }
 
+    /// The least and greatest time and the number of rows of each segment and hot part. This reads no file.
+    pub fn extents(&self) -> impl Iterator<Item = ((i64, i64), usize)> {
+        let segments =
+            self.segments.list.iter().map(|segment| (segment.summary.time_span, segment.summary.rows));
+        segments.chain(self.tail.iter().map(|part| (part.time_span(), part.rows())))
+    }
+
     /// The time before which retention has deleted events, if it has been applied.
     pub fn horizon_ms(&self) -> Option<i64> {
         self.horizon_ms

@@ -7,7 +7,7 @@ use bifrons_engine::summaries::Dialect;
 use bifrons_engine::{AggregateFunction, CustomOperator, Error, Language, Result, Source};
 use datafusion::common::internal_datafusion_err;
 use datafusion::execution::FunctionRegistry;
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -21,7 +21,14 @@ use crate::source::Reading;
 #[derive(Debug, Default)]
 pub struct Sql {
     /// The [given rows](crate::Table::Rows) of a plan, which names them by their index.
-    pub(crate) tables: Vec<RecordBatch>,
+    tables: Vec<RecordBatch>,
+}
+
+impl Sql {
+    /// The language of a plan that has these [given](Language::given) tables.
+    pub fn new(tables: Vec<RecordBatch>) -> Self {
+        Self { tables }
+    }
 }
 
 impl Language for Sql {
@@ -31,6 +38,10 @@ impl Language for Sql {
 
     fn table(&self, description: &str) -> Result<RecordBatch> {
         self.tables.get(from_json::<usize>(description)?).cloned().ok_or_else(|| unreadable(description))
+    }
+
+    fn given(&self) -> &[RecordBatch] {
+        &self.tables
     }
 
     fn aggregate(&self, description: &str) -> Result<Arc<dyn AggregateFunction>> {
@@ -43,6 +54,10 @@ impl Language for Sql {
 
     fn accumulator(&self, name: &str) -> Result<Arc<AggregateUDF>> {
         LIBRARY.udaf(name)
+    }
+
+    fn higher_order(&self, name: &str) -> Result<Arc<HigherOrderUDF>> {
+        LIBRARY.higher_order_function(name)
     }
 
     fn operator(&self, description: &str) -> Result<Arc<dyn CustomOperator>> {

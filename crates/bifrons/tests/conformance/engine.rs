@@ -5,16 +5,20 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use bifrons::arrow::array::{AsArray, RecordBatch};
 use bifrons::arrow::datatypes::TimestampMillisecondType;
+use bifrons::cluster::Grain;
 use bifrons::input::InputFormat;
 use bifrons::output::{OutputFormat, Writer};
 use bifrons::term::Spelled;
-use bifrons::{Bounds, Goals, Language, LoadOptions, Query, QueryOptions, Source, Store};
+use bifrons::{Bounds, Goals, Language, LoadOptions, Query, QueryOptions, Rows, Source, Store};
 use bifrons_oracle::{Data, Options, Row, Table, event_lines};
 use oxrdf::NamedNode;
 
+use crate::local::Local;
+
 /// The engine's answer to what the oracle's [`bifrons_oracle::evaluate`] is asked.
 pub fn evaluate(text: &str, data: &Data, options: Options) -> Result<Table> {
-    table(&loaded(data)?.prepare(text, None)?, bounds(options))
+    let query = loaded(data)?.prepare(text, None)?;
+    table(&query, query.run(bounds(options))?)
 }
 
 /// The same under a named plan, twice: the first run builds what the second reuses.
@@ -25,7 +29,14 @@ pub fn evaluate_by(plan: &str, text: &str, data: &Data, options: Options) -> Res
         text,
         &QueryOptions { goals, ..QueryOptions::default() },
     )?;
-    Ok([table(&query, bounds(options))?, table(&query, bounds(options))?])
+    let run = || table(&query, query.run(bounds(options))?);
+    Ok([run()?, run()?])
+}
+
+/// The same from the tasks of a job.
+pub fn evaluate_divided(text: &str, data: &Data, options: Options, grain: Grain) -> Result<Table> {
+    let query = loaded(data)?.prepare(text, None)?;
+    table(&query, query.run_on(&Local, bounds(options), grain)?)
 }
 
 fn bounds(options: Options) -> Bounds {
@@ -58,7 +69,8 @@ pub struct Files {
 
 impl Files {
     pub fn table(&self, text: &str) -> Result<Table> {
-        table(&self.prepare(text)?, Bounds::default())
+        let query = self.prepare(text)?;
+        table(&query, query.run(Bounds::default())?)
     }
 
     /// The answer in the format that a file extension names.
@@ -88,7 +100,7 @@ impl Files {
     }
 }
 
-fn table(query: &Query, bounds: Bounds) -> Result<Table> {
+fn table(query: &Query, batches: Rows) -> Result<Table> {
     let first_variable = usize::from(query.is_continuous());
     let row = |batch: &RecordBatch, index: usize| Row {
         instant_ms: query
@@ -106,7 +118,7 @@ fn table(query: &Query, bounds: Bounds) -> Result<Table> {
     let columns =
         query.schema().fields().iter().skip(first_variable).map(|field| field.name().clone()).collect();
     let mut rows = Vec::new();
-    for batch in query.run(bounds)? {
+    for batch in batches {
         let batch = batch?;
         rows.extend((0..batch.num_rows()).map(|index| row(&batch, index)));
     }

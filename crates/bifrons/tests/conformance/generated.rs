@@ -3,6 +3,7 @@
 use std::env;
 
 use anyhow::{Context, Result, anyhow};
+use bifrons::cluster::Grain;
 use bifrons_oracle::compare;
 use bifrons_oracle::generate::Case;
 use libtest_mimic::Trial;
@@ -24,11 +25,15 @@ pub fn trials() -> Result<Vec<Trial>> {
 
 fn run(seed: u64) -> Result<()> {
     let case = Case::new(seed);
+    let plan = PLANS[seed as usize % PLANS.len()];
+    let grain = Grain { events: Some(6.0), repeats: [0.0, 4.0][seed as usize % 2] };
     let check = || {
-        let (expected, plan) = (case.expected()?, PLANS[seed as usize % PLANS.len()]);
-        compare(&expected, &engine::evaluate(&case.query, &case.data, case.options)?, case.order)?;
-        let planned = engine::evaluate_by(plan, &case.query, &case.data, case.options)?;
-        planned.iter().try_for_each(|rows| compare(&expected, rows, case.order)).context(plan)
+        let (Case { query, data, options, order, .. }, expected) = (&case, case.expected()?);
+        compare(&expected, &engine::evaluate(query, data, *options)?, *order)?;
+        let planned = engine::evaluate_by(plan, query, data, *options)?;
+        planned.iter().try_for_each(|rows| compare(&expected, rows, *order)).context(plan)?;
+        compare(&expected, &engine::evaluate_divided(query, data, *options, grain)?, *order)
+            .context("divided")
     };
     check().map_err(|error| anyhow!("BIFRONS_SEED={seed} BIFRONS_CASES=1\n{error:#}\n{case}"))
 }

@@ -11,6 +11,8 @@ mod csrbench;
 mod engine;
 mod generated;
 mod limits;
+#[path = "../library/local.rs"]
+mod local;
 mod w3c;
 
 use std::env;

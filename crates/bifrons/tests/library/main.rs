@@ -2,6 +2,7 @@
 
 mod exchange;
 mod live;
+mod local;
 mod partitions;
 mod planning;
 #[path = "../../../cli/tests/cli/s3.rs"]
@@ -24,7 +25,7 @@ fn main() -> Result<ExitCode> {
     }
     let mut trials = live::all(&scripts);
     for case in scripts {
-        if case.rows.is_some() && case.bounds.to.is_none_or(|_| case.refused.is_empty()) {
+        if case.rows.is_some() {
             let case = case.clone();
             trials.push(trial(format!("exchange::{}", case.name), move || exchange::plan(&case)));
         }

@@ -19,15 +19,19 @@ use anyhow::{Context, Result, bail, ensure};
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Float64Type, TimestampMillisecondType};
 use arrow::util::display::array_value_to_string;
+use bifrons::cluster::Grain;
 use bifrons::input::{EpochUnit, InputFormat, ReadOptions};
 use bifrons::live::Definition;
 use bifrons::output::Shape;
 use bifrons::term::Spelled;
-use bifrons::{Bounds, Language, LoadOptions, Repeats, Source, Store};
+use bifrons::{Bounds, Language, LoadOptions, Query, Repeats, Rows, Source, Store};
 use itertools::Itertools;
 use miette::Diagnostic;
 
 pub const PREFIXES: &str = "PREFIX : <urn:x:> PREFIX fn: <https://janus.rs/fn#>\n";
+/// A task for every other event: by instants whatever that reads again, and by the panes of long windows.
+pub const GRAINS: [Grain; 2] =
+    [Grain { events: Some(2.0), repeats: 0.0 }, Grain { events: Some(2.0), repeats: 4.0 }];
 const XSD: &str = "http://www.w3.org/2001/XMLSchema#";
 
 #[derive(Clone, Default)]
@@ -199,9 +203,14 @@ impl Case {
     pub fn backtest(&self) -> Result<()> {
         let store = Store::scratch();
         self.load(&store)?;
+        self.check(&store, |query| query.run(self.bounds))
+    }
+
+    /// Checks the rows, or the error, that `run` gives over a store that has the data.
+    pub fn check(&self, store: &Store, run: impl FnOnce(&Query) -> bifrons::Result<Rows>) -> Result<()> {
         let Definition { language, text, options, .. } = &self.query;
         let outcome = store.prepare_in(*language, text, options).and_then(|query| {
-            let batches: Vec<_> = query.run(self.bounds)?.try_collect()?;
+            let batches: Vec<_> = run(&query)?.try_collect()?;
             Ok((query, batches))
         });
         let (query, batches) = match outcome {

@@ -55,7 +55,8 @@ impl Operator for Whole {
     }
 
     fn stream(self: Arc<Self>, _: Arc<()>, run: Run, _: usize) -> Result<Batches> {
-        let slices = self.history.slices(&run, &Instants::on(self.grid, self.bounds))?;
+        let bounds = run.scope.only.map_or(self.bounds, |only| only.times.intersect(self.bounds));
+        let slices = self.history.slices(&run, &Instants::on(self.grid, bounds))?;
         let at_once = if self.history.reaches.iter().any(|reach| reach.recalls) { 1 } else { self.cores + 1 };
         let schema = Arc::clone(&run.schema);
         let start = move |instants| {

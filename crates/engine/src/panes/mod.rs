@@ -132,6 +132,11 @@ impl Panes {
             .try_for_each(|(states, encoded)| states.decode(&panes, encoded.as_binary()))
     }
 
+    /// How many panes there are.
+    pub(crate) fn len(&self) -> usize {
+        self.spans.len()
+    }
+
     /// Whether all states may be stored.
     pub(crate) fn is_portable(&self) -> bool {
         self.states.iter().all(|states| states.is_portable())

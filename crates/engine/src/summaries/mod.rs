@@ -32,6 +32,6 @@ pub(crate) use self::operator::{Planned, PlannedOperator, Reader, Supply};
 pub use self::outline::{Outline, Read, Target};
 pub use self::rewrite::Decision;
 pub use self::shelf::{Shelf, Site};
-pub(crate) use self::sketches::function;
+pub(crate) use self::sketches::{function, is_sketch};
 pub use self::stored::{Stored, is_passing};
 pub use self::vintage::Vintage;

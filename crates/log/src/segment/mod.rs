@@ -80,7 +80,7 @@ pub(crate) struct Segment {
 
 enum Body {
     File(Arc<SegmentFile>, OnceLock<Vec<Part>>),
-    Memory(Arc<Reservation>, Vec<Part>),
+    Memory(Option<Arc<Reservation>>, Vec<Part>),
 }
 
 impl Segment {
@@ -99,7 +99,7 @@ impl Segment {
                 summary.include(part.statistics(), bytes);
                 parts.push(part);
             }
-            Body::Memory(Arc::new(reservation), parts)
+            Body::Memory(Some(Arc::new(reservation)), parts)
         } else {
             let mut groups = groups.peekable();
             let mut writer = SegmentWriter::new(shape, groups.peek().and_then(|first| first.as_ref().ok()))?;
@@ -120,6 +120,15 @@ impl Segment {
     pub fn existing(store: &Arc<SegmentStore>, shape: &Arc<Shape>, summary: Summary) -> Arc<Self> {
         let body = Body::File(store.existing(summary.file, summary.footer), OnceLock::new());
         Arc::new(Self { summary, shape: shape.clone(), body })
+    }
+
+    /// The same segment, whose rows are these parts.
+    pub fn in_memory(&self, parts: Vec<Part>) -> Arc<Self> {
+        Arc::new(Self {
+            summary: self.summary.clone(),
+            shape: self.shape.clone(),
+            body: Body::Memory(None, parts),
+        })
     }
 
     /// The same rows, with `shift` added to every position.

@@ -120,6 +120,11 @@ impl SegmentFile {
         }
     }
 
+    /// Where another process finds its store, if it can.
+    pub fn location(&self) -> Option<PathBuf> {
+        self.store.files.location()
+    }
+
     /// The columns as they were written, and the statistics of each row group.
     pub(super) fn describe(&self) -> Result<(SchemaRef, Vec<Statistics>)> {
         let footer = &self.open()?.footer;

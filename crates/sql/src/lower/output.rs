@@ -42,7 +42,7 @@ impl Lowered {
             Arc::new(rows),
         )?);
 
-        let plan = Plan::new(logical, schedule, Arc::new(Sql { tables: self.lowering.tables.take() }))?;
+        let plan = Plan::new(logical, schedule, Arc::new(Sql::new(self.lowering.tables.take())))?;
         let emission = self.clock.map(|clock| match clock.pace {
             Pace::Arrival => Emission::Arrival,
             Pace::Early => Emission::Early,

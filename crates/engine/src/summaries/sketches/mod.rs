@@ -37,6 +37,11 @@ impl Sketched {
     }
 }
 
+/// Whether a [`Call`](crate::Call) describes a sketch.
+pub(crate) fn is_sketch(description: &str) -> bool {
+    description.starts_with(PREFIX)
+}
+
 /// The aggregate that a [`Call`](crate::Call) describes.
 pub(crate) fn function(language: &dyn Language, description: &str) -> Result<Arc<dyn AggregateFunction>> {
     let Some(sketched) = description.strip_prefix(PREFIX) else { return language.aggregate(description) };

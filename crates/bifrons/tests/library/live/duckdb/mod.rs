@@ -1,5 +1,5 @@
-//! Generated SQL gives the rows that DuckDB gives for the same question in plain SQL: as a backtest, and live with
-//! events that come late. `BIFRONS_CASES` says how many queries there are.
+//! Generated SQL gives the rows that DuckDB gives for the same question in plain SQL: as a backtest, divided, and live
+//! with events that come late. `BIFRONS_CASES` says how many queries there are.
 
 mod queries;
 
@@ -7,15 +7,17 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bifrons::cluster::Grain;
 use bifrons::input::InputFormat;
 use bifrons::live::Start;
 use bifrons::output::Shape;
-use bifrons::{Bounds, Language, LoadOptions, QueryOptions, Source, Store};
+use bifrons::{Bounds, Language, LoadOptions, QueryOptions, Rows, Source, Store};
 use itertools::Itertools;
 use libtest_mimic::Trial;
 
 use self::queries::{Generator, MINUTE_MS, Pair};
 use super::rig::Rig;
+use crate::local::Local;
 use crate::script::{in_milliseconds, render};
 use crate::trial;
 
@@ -104,9 +106,13 @@ fn check(seed: usize, pair: &Pair) -> Result<()> {
         store.load(name, vec![Source::reader(name, text.as_bytes(), InputFormat::Csv)], &options)?;
     }
     let query = store.prepare_in(Language::Sql, &pair.streaming, &QueryOptions::default())?;
-    let batches: Vec<_> = query.run(Bounds::default())?.try_collect()?;
-    compare(expected, &batches.iter().flat_map(|batch| render(batch, Shape::Rows)).collect_vec())
-        .context("as a backtest")?;
+    let backtest = |rows: Rows| {
+        let batches: Vec<_> = rows.try_collect()?;
+        compare(expected, &batches.iter().flat_map(|batch| render(batch, Shape::Rows)).collect_vec())
+    };
+    backtest(query.run(Bounds::default())?).context("as a backtest")?;
+    let grain = Grain { events: Some(500.0), repeats: [0.0, 4.0, 100.0][seed % 3] };
+    backtest(query.run_on(&Local, Bounds::default(), grain)?).context("divided")?;
     ensure!(query.refusal().is_none() == pair.is_live, "its refusal is {:?}", query.refusal());
     if pair.is_live { compare(expected, &live(seed, pair)?).context("live") } else { Ok(()) }
 }
