@@ -38,6 +38,7 @@ START_MS, MINUTE_MS, HOUR_MS = 1_700_002_800_000, 60_000, 3_600_000
 REPEATS = 4
 # A dashboard that refreshes every 10 s does so this often within the planner's horizon.
 HORIZON_RUNS = 360
+MEAN_GAP_MS = 10
 
 
 def post(connection: HTTPConnection, path: str, body: str | bytes, kind: str = "application/json") -> bytes:
@@ -123,22 +124,28 @@ def panel(bifrons: Path, series: int, runs: int) -> Iterator[list[object]]:
         yield ["Its first run", Timing.of([cold]), "", ""]
 
 
-def mean(bifrons: Path, work: Path, events: int, runs: int, has_peer: bool) -> Iterator[list[object]]:
+def mean_store(bifrons: Path, work: Path, events: int) -> Path:
     def fill(store: Path) -> None:
         for first in range(0, events, 50_000_000):
-            rows = readings(first, min(50_000_000, events - first), 10)
+            rows = readings(first, min(50_000_000, events - first), MEAN_GAP_MS)
             load(bifrons, store, "readings", f"SELECT time, sensor, value FROM ({rows})")
 
+    return made(work / f"planner-mean-{events}", fill)
+
+
+def mean(bifrons: Path, work: Path, events: int, runs: int, has_peer: bool) -> Iterator[list[object]]:
     def texts(grouping: str) -> Iterator[str]:
         chance = random.Random(1)
         while True:
-            since, until = (START_MS + int(10 * events * chance.uniform(*ends)) for ends in [(0, 0.1), (0.9, 1)])
+            since, until = (
+                START_MS + int(MEAN_GAP_MS * events * chance.uniform(*ends)) for ends in [(0, 0.1), (0.9, 1)]
+            )
             yield f"SELECT avg(value) FROM readings WHERE time >= '{moment(since)}' AND time < '{moment(until)}'{grouping}"
 
     peer = duckdb.connect()
     if has_peer:
-        peer.execute(f"CREATE TABLE readings AS SELECT time, sensor, value FROM ({readings(0, events, 10)})")
-    store = made(work / f"planner-mean-{events}", fill)
+        peer.execute(f"CREATE TABLE readings AS SELECT time, sensor, value FROM ({readings(0, events, MEAN_GAP_MS)})")
+    store = mean_store(bifrons, work, events)
     for case, grouping in [("mean", ""), ("mean by sensor", " GROUP BY sensor")]:
         with copy_served(bifrons, store) as (running, connection, folder):
 

@@ -2,12 +2,12 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --path crates/cli --root /usr/local
+RUN cargo build --locked --release --bin bifrons --bin bifrons-cluster
 
 FROM debian:bookworm-slim
 RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists/* \
     && useradd --system --create-home --home-dir /var/lib/bifrons bifrons
-COPY --from=build /usr/local/bin/bifrons /usr/local/bin/
+COPY --from=build /source/target/release/bifrons /source/target/release/bifrons-cluster /usr/local/bin/
 USER bifrons
 WORKDIR /var/lib/bifrons
 VOLUME /var/lib/bifrons
