@@ -12,6 +12,8 @@ use crate::error::{Error, Result};
 pub(crate) struct Activity {
     /// How many loads are under way, for each stream that has any.
     pub(crate) loads: watch::Sender<BTreeMap<String, usize>>,
+    /// Held from the last look for repeated samples until the others are in the log.
+    pub(crate) admitting: Mutex<()>,
     live: Mutex<Option<CancellationToken>>,
 }
 

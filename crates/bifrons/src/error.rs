@@ -37,7 +37,9 @@ pub enum Error {
     #[error("{0}")]
     Cluster(String),
     /// The query needs more memory than its limit.
-    #[error("the query needs more memory than the limit allows; narrow it, or raise the limit")]
+    #[error(
+        "the query needs more memory than the limit allows; narrow it, or raise the limit with --memory-limit"
+    )]
     Memory,
     /// A fault in Bifrons, which no query or data should cause.
     #[error("internal error, please report it: {0}")]

@@ -48,6 +48,7 @@ mod load;
 pub mod metrics;
 pub mod pipeline;
 pub mod planning;
+mod projected;
 mod query;
 mod records;
 mod repeats;

@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bifrons_formats::input::{self, BadInput, Input, InputFormat, ReadError, ReadOptions, Summary, Timing};
-use bifrons_log::{Kind, Loader, StreamSpec};
+use bifrons_log::{Commit, Kind, Loader, StreamSpec};
 use bifrons_metrics::Writer;
 use hashbrown::HashSet;
+use itertools::Itertools;
 
 use crate::error::{Error, Result};
+use crate::projected::Keep;
 use crate::repeats;
 use crate::store::Store;
 use crate::streams::{Decoding, StreamKind, check_name, quads_spec, spec_of};
@@ -65,10 +67,10 @@ impl<'a> Source<'a> {
         Ok((input, format))
     }
 
-    /// The receipt of a file that can be read twice.
-    fn receipt(&self) -> Result<Option<String>> {
+    /// A hash of a file that can be read twice.
+    fn hash(&self, hash: fn(Input<'_>) -> Result<u128, ReadError>) -> Result<Option<u128>> {
         match &self.origin {
-            Origin::Path(path, _) if path.is_file() => Ok(Some(receipt(input::hash(Input::open(path)?)?))),
+            Origin::Path(path, _) if path.is_file() => Ok(Some(hash(Input::open(path)?)?)),
             _ => Ok(None),
         }
     }
@@ -142,11 +144,14 @@ impl Store {
         let is_known =
             |receipt: &String| snapshot.stream(stream).is_some_and(|stream| stream.has_receipt(receipt));
         let (mut names, mut receipts) = (Vec::new(), Vec::new());
+        // A single source is hashed on the way, and the whole load dropped if it is a repeat. Several are read
+        // twice, unless the stream is new and they all begin differently.
+        let is_new = snapshot.stream(stream).is_none_or(|stream| stream.next_position() == 0);
+        let mut starts = sources.iter().map(|source| source.hash(input::hash_of_start).ok().flatten());
+        let may_repeat = several && !(is_new && starts.all_unique()) && !matches!(self.keep, Keep::Columns);
         for source in sources {
-            // A single source is hashed on the way, and the whole load dropped if it is a repeat.
-            if several
-                && source.receipt()?.is_some_and(|receipt| is_known(&receipt) || receipts.contains(&receipt))
-            {
+            let hash = if may_repeat { source.hash(input::hash)? } else { None };
+            if hash.map(receipt).is_some_and(|receipt| is_known(&receipt) || receipts.contains(&receipt)) {
                 loaded.repeated.push(source.name);
                 continue;
             }
@@ -161,7 +166,7 @@ impl Store {
             receipts.push(key_receipt(key));
         }
         let read_rows = filling.read_rows;
-        let outcome = filling.into_loader().commit(bifrons_log::LoadOptions { receipts, replace: false })?;
+        let outcome = filling.commit(bifrons_log::LoadOptions { receipts, replace: false })?;
         loaded.events = outcome.events;
         if outcome.repeated {
             loaded.repeated.extend(names);
@@ -184,7 +189,7 @@ impl Store {
             return Err(Error::Invalid(format!("the input for the table \"{name}\" has no columns")));
         }
         let replace = bifrons_log::LoadOptions { receipts: Vec::new(), replace: true };
-        Ok(Loaded { events: filling.into_loader().commit(replace)?.events, ..loaded })
+        Ok(Loaded { events: filling.commit(replace)?.events, ..loaded })
     }
 }
 
@@ -206,7 +211,11 @@ struct Filling<'a> {
 impl<'a> Filling<'a> {
     fn new(store: &'a Store, stream: &'a str, options: &LoadOptions) -> Result<Self> {
         check_name(stream)?;
-        let Decoding { format, options: read } = store.decoding(stream, options.read.clone())?;
+        let Decoding { format, options: mut read } = store.decoding(stream, options.read.clone())?;
+        let event_key = store.settings(stream)?.event_key;
+        if let (Keep::Only(kept), Timing::Stated, []) = (&store.keep, &read.timing, &event_key[..]) {
+            read.projection = kept.get(stream).cloned().map(Arc::new);
+        }
         Ok(Self {
             store,
             stream,
@@ -214,7 +223,7 @@ impl<'a> Filling<'a> {
             options: LoadOptions { read, ..options.clone() },
             read_rows: 0,
             known_rows: 0,
-            event_key: store.settings(stream)?.event_key,
+            event_key,
             seen_keys: HashSet::new(),
             loader: None,
             samples: None,
@@ -229,16 +238,24 @@ impl<'a> Filling<'a> {
             (told, _) => told,
         };
         let (input, format) = source.open(format_of, &options)?;
-        if format.is_metrics() {
+        let is_guess = matches!(self.store.keep, Keep::Columns);
+        if format.is_metrics() && !is_guess {
             let mut writer = self.samples.take().unwrap_or_else(|| Writer::new(&self.store.log, self.stream));
             let loader = self.loader(bifrons_metrics::spec)?;
             let summary = crate::metrics::load(input, format, &options.read, &mut writer, loader)?;
             self.samples = Some(writer);
             return Ok(loaded.count(summary));
         }
-        let summary = loaded.count(input::read(input, format, &options.read, |batch| self.push(batch))?);
+        let summary = match is_guess {
+            true => {
+                Summary { schema: input::guess_columns(input, format, &options.read)?, ..Summary::default() }
+            }
+            false => loaded.count(input::read(input, format, &options.read, |batch| self.push(batch))?),
+        };
         if let Some(schema) = &summary.schema {
-            self.push(RecordBatch::new_empty(Arc::clone(schema)))?;
+            if options.read.projection.is_none() {
+                self.push(RecordBatch::new_empty(Arc::clone(schema)))?;
+            }
             self.options.read.table.schema = Some(Arc::clone(schema));
         }
         Ok(summary)
@@ -283,11 +300,22 @@ impl<'a> Filling<'a> {
     }
 
     /// A load without rows leaves the stream as it is, or creates it empty.
-    fn into_loader(self) -> Loader {
-        self.loader.unwrap_or_else(|| {
-            let existing = self.store.log.snapshot_unsynced().stream(self.stream).map(|it| it.spec().clone());
-            self.store.log.loader(self.stream, existing.unwrap_or_else(|| quads_spec(Kind::Quads)))
-        })
+    fn commit(self, options: bifrons_log::LoadOptions) -> Result<bifrons_log::Loaded> {
+        let (log, read) = (&self.store.log, &self.options.read);
+        // The stream gets all columns, in their order, and the load's rows are narrower.
+        if let Some(schema) = read.table.schema.as_ref().filter(|_| read.projection.is_some()) {
+            let no_rows = RecordBatch::new_empty(Arc::clone(schema));
+            log.append(Commit::new().append(self.stream, spec_of(schema), no_rows)).wait()?;
+        }
+        let mut loader = self.loader.unwrap_or_else(|| {
+            let existing = log.snapshot_unsynced().stream(self.stream).map(|it| it.spec().clone());
+            log.loader(self.stream, existing.unwrap_or_else(|| quads_spec(Kind::Quads)))
+        });
+        let Some(writer) = self.samples else { return Ok(loader.commit(options)?) };
+        // Encoding comes first, so that other writers do not wait for it.
+        loader.staged()?;
+        let _alone = self.store.activity.admitting.lock();
+        Ok(writer.recheck(loader)?.commit(options)?)
     }
 }
 

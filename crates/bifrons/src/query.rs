@@ -174,7 +174,7 @@ impl Query {
     /// Evaluates the query over what the store holds now, on all cores.
     pub fn run(&self, bounds: Bounds) -> Result<Rows> {
         let (run, episodes) = (with_deep_stack(|| self.admit(bounds))?, self.episodes.clone());
-        Ok(Rows::start(run.bounds.clone(), |sender, progress| send_rows(run, episodes, sender, progress)))
+        Ok(Rows::start(Caveats::of(&run), |sender, progress| send_rows(run, episodes, sender, progress)))
     }
 
     /// Plans a run over what the store holds now. This needs a deep stack.
@@ -238,7 +238,21 @@ pub struct Rows {
     batches: mpsc::Receiver<RecordBatch>,
     done: watch::Receiver<f64>,
     task: Option<SpawnedTask<Result<()>>>,
+    caveats: Caveats,
+}
+
+/// What a run has to say about its rows.
+#[derive(Default)]
+pub(crate) struct Caveats {
     bounds: Vec<Bound>,
+    /// It collects the warnings.
+    language: Option<Arc<dyn bifrons_engine::Language>>,
+}
+
+impl Caveats {
+    pub(crate) fn of(run: &Admitted) -> Self {
+        Self { bounds: run.bounds.clone(), language: Some(Arc::clone(run.plan.language())) }
+    }
 }
 
 impl Rows {
@@ -247,17 +261,23 @@ impl Rows {
 
     /// The rows that `work` sends. It also tells what share of them is done.
     pub(crate) fn start<F: Future<Output = Result<()>> + Send + 'static>(
-        bounds: Vec<Bound>,
+        caveats: Caveats,
         work: impl FnOnce(mpsc::Sender<RecordBatch>, watch::Sender<f64>) -> F,
     ) -> Self {
         let ((sender, batches), (progress, done)) = (mpsc::channel(Self::BATCHES_AHEAD), watch::channel(0.0));
         let _runtime = RUNTIME.enter();
-        Self { batches, done, bounds, task: Some(SpawnedTask::spawn(work(sender, progress))) }
+        Self { batches, done, caveats, task: Some(SpawnedTask::spawn(work(sender, progress))) }
     }
 
     /// How far each aggregate may be off that is not exact. There is none unless the query states an error.
     pub fn bounds(&self) -> &[Bound] {
-        &self.bounds
+        &self.caveats.bounds
+    }
+
+    /// Something that tells, from any thread, which likely mistakes the run has come upon. Only PromQL has any.
+    pub fn warnings(&self) -> impl Fn() -> Vec<String> + Send + Sync + use<> {
+        let language = self.caveats.language.clone();
+        move || language.iter().flat_map(|language| language.warnings()).collect()
     }
 
     /// Something that tells, from any thread, what share of the instants is done, from 0 to 1.

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::front::{Front, Unknown};
 use crate::language::{Language, QueryOptions};
 use crate::planning::{Home, Planning, PlanningOptions, Report};
+use crate::projected::Keep;
 use crate::query::{Prepared, Query};
 use crate::records;
 use crate::runtime::with_deep_stack;
@@ -29,6 +30,7 @@ pub struct Store {
     pub(crate) graphs_lock: Arc<Mutex<()>>,
     pub(crate) activity: Arc<Activity>,
     pub(crate) planning: Arc<Planning>,
+    pub(crate) keep: Keep,
 }
 
 impl Store {
@@ -60,6 +62,11 @@ impl Store {
         Self::over(Log::scratch(), None, true)
     }
 
+    /// The same, which spills only when its events take more than `bytes`, in place of 256 MiB.
+    pub fn scratch_within(bytes: usize) -> Self {
+        Self::over(Log::scratch_within(bytes), None, true)
+    }
+
     fn over(log: Log, location: Option<&Path>, is_writer: bool) -> Self {
         let site = match location {
             Some(url) if is_bucket(url) => Site::Log(log.downgrade()),
@@ -74,6 +81,7 @@ impl Store {
             evaluation: bifrons_engine::Options::default(),
             graphs_lock: Arc::default(),
             activity: Arc::default(),
+            keep: Keep::All,
         }
     }
 
@@ -81,9 +89,15 @@ impl Store {
     /// hides the one of the same name here, which stays as it is.
     #[must_use]
     pub fn overlay(&self) -> Self {
+        self.overlay_with(Self::scratch())
+    }
+
+    /// The same with a scratch store of the caller's.
+    #[must_use]
+    pub fn overlay_with(&self, scratch: Self) -> Self {
         let beneath = std::iter::once(&self.log).chain(&self.beneath).cloned().collect();
         let planning = Planning::new(self.planning.options.clone(), None);
-        Self { beneath, evaluation: self.evaluation.clone(), planning, ..Self::scratch() }
+        Self { beneath, evaluation: self.evaluation.clone(), planning, ..scratch }
     }
 
     /// Whether nothing has been stored in it. An overlay then shows only what is beneath it.

@@ -10,19 +10,23 @@ use bifrons_connect::backtest::{Outlet, read_sources};
 use itertools::Itertools;
 use miette::Result;
 
+use crate::cluster;
+use crate::destination::{self, Failure};
 use crate::inputs::count;
 use crate::job::Job;
 use crate::progress::Progress;
-use crate::{cluster, destination};
 
 /// A store with the job's files in it, which leaves that of `--data` as it is.
 pub fn store(job: &Job<'_>) -> Result<Store> {
     let open = |location| Store::open_read_only_with(location, &job.flags.bucket.options());
     let stored = job.flags.data.as_ref().map(open).transpose()?;
-    let store = stored.as_ref().map_or_else(Store::scratch, Store::overlay);
-    job.load(&store, |_| true)?;
+    let memory_bytes = job.flags.memory_bytes();
+    let scratch =
+        || stored.iter().fold(Store::scratch_within(memory_bytes / 2), |own, it| it.overlay_with(own));
+    let load = |store: &Store| job.load(store, |_| true);
+    let store = Store::loaded_for(&job.texts_to_load_for().unwrap_or_default(), scratch, load)?;
     // Only the store itself has its summaries.
-    Ok(stored.filter(|_| store.is_untouched()).unwrap_or(store))
+    Ok(stored.filter(|_| store.is_untouched()).unwrap_or(store).with_memory_limit(memory_bytes))
 }
 
 pub fn run(job: &Job<'_>) -> Result<()> {
@@ -72,17 +76,15 @@ fn write(
     is_to_terminal: bool,
 ) -> Result<u64> {
     let (mut bar, mut written) = (Some(Progress::of_share("Evaluating".into(), rows.progress())), 0);
+    let warnings = rows.warnings();
     destination::write(path, |destination| {
         let mut writer = Writer::new(destination, format, query.shape(), query.schema())?;
-        for batch in rows {
-            let batch = batch?;
-            bar.take_if(|_| is_to_terminal);
-            written += batch.num_rows() as u64;
-            writer.write(&batch)?;
-        }
+        let batches = rows.inspect(|_| drop(bar.take_if(|_| is_to_terminal)));
+        written = writer.write_all(batches.map(|batch| batch.map_err(Failure::Query)))?;
         bar.take();
         writer.finish()?;
         Ok(())
     })?;
+    warnings().iter().for_each(|warning| eprintln!("{warning}."));
     Ok(written)
 }

@@ -24,7 +24,7 @@ const WATCH_PAUSE: Duration = Duration::from_millis(500);
 
 /// With a store, this starts at its live end. Otherwise it gives the rows of a backtest, each when it is due.
 pub fn run(job: Job<'_>) -> Result<()> {
-    let (store, flags) = (Store::scratch(), job.flags);
+    let (store, flags) = (Store::scratch().with_memory_limit(job.flags.memory_bytes()), job.flags);
     let open = |location| Mirror::open(location, &flags.bucket.options(), &store);
     let mut mirror = flags.data.as_deref().map(open).transpose()?;
     job.load(&store, |path| !is_pipe(path))?;

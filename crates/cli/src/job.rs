@@ -164,6 +164,24 @@ impl<'a> Job<'a> {
         reading.load_graphs(store).map(drop)
     }
 
+    /// The texts of all queries of a backtest, if the files are worth loading for those alone, and allow it.
+    pub fn texts_to_load_for(&self) -> Option<Vec<String>> {
+        /// Below this, planning the queries twice more takes longer than storing all.
+        const PROJECTED_BYTES_MIN: u64 = 4 << 20;
+        let pipeline = self.pipeline.as_ref().filter(|_| self.flags.reading.graphs.is_empty())?;
+        let size =
+            |path: &PathBuf| Some(path.metadata().ok().filter(|_| !is_pipe(&path.to_string_lossy()))?.len());
+        self.files()
+            .ok()?
+            .iter()
+            .map(size)
+            .sum::<Option<u64>>()
+            .filter(|&bytes| bytes >= PROJECTED_BYTES_MIN)?;
+        let sinks = pipeline.sinks().iter().filter(|sink| self.connections.sinks.contains_key(&sink.name));
+        let views = sinks.map(|sink| Some(sink.subject.as_str())).chain(self.prints().then_some(None));
+        views.map(|view| Some(self.definition(view).ok()?.text)).collect()
+    }
+
     fn name<'b>(&'b self, given: &'b str) -> &'b str {
         self.pipeline.as_ref().map_or(given, |pipeline| pipeline.stream_name(given))
     }

@@ -8,7 +8,7 @@ use bifrons::live::Definition;
 use bifrons::output::{OutputFormat, Shape, WriteError};
 use bifrons::{Bounds, parse_instant};
 use bifrons_ballista::Address;
-use bifrons_server::{ERROR_BOUND, PlanFormat};
+use bifrons_server::{ERROR_BOUND, PlanFormat, Size, WARNING, memory_limit_bytes};
 use clap::Args;
 use miette::{IntoDiagnostic, Result, miette};
 use reqwest::Method;
@@ -71,6 +71,10 @@ pub struct Run {
     /// Which sinks of a pipeline to write [default: all, but only files if history stands in for its sources]
     #[arg(long, value_enum, conflicts_with = "url")]
     pub sinks: Option<Sinks>,
+    /// The most memory for the query's tables, such as 4GiB. Input beyond half as much again waits on disk
+    /// [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", conflicts_with = "url")]
+    memory_limit: Option<Size>,
     #[command(flatten)]
     pub reading: Reading,
     #[command(flatten)]
@@ -137,8 +141,8 @@ impl Run {
         let usual = [OutputFormat::Turtle, OutputFormat::Table].map(OutputFormat::media_type).join(", ");
         let reply =
             remote.send(remote.request(Method::POST, &[route]).header(ACCEPT, usual).json(&body), &text)?;
-        for bound in reply.headers().get_all(ERROR_BOUND) {
-            eprintln!("{}.", String::from_utf8_lossy(bound.as_bytes()));
+        for remark in [ERROR_BOUND, WARNING].into_iter().flat_map(|name| reply.headers().get_all(name)) {
+            eprintln!("{}.", String::from_utf8_lossy(remark.as_bytes()));
         }
         let copy = |destination: &mut dyn io::Write| remote.copy(reply, destination);
         if self.follow {
@@ -146,6 +150,10 @@ impl Run {
         } else {
             destination::write(self.output_path(), copy)
         }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        memory_limit_bytes(self.memory_limit)
     }
 
     pub fn is_to_terminal(&self) -> bool {

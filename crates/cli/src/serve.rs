@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use bifrons_server::{Config, Member, Origin, Server, Size};
+use bifrons_server::{Config, Member, Milliseconds, Origin, Server, Size};
 use clap::Args;
 use miette::{IntoDiagnostic, Result, miette};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -54,6 +54,9 @@ pub struct Serve {
     /// The most memory for the tables of all queries, such as 4GiB [default: half of the machine's]
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<Size>,
+    /// The longest that a one-shot query or a backtest may take, such as 30s [default: 1h]
+    #[arg(long, value_name = "DURATION")]
+    query_timeout: Option<Milliseconds>,
     /// error, warn, info or debug
     #[arg(long, value_name = "LEVEL", env = "BIFRONS_LOG", default_value = "info")]
     log_level: LevelFilter,
@@ -125,6 +128,7 @@ impl Serve {
         }
         let janus_limit = self.janus.max_total_memory_mb.map(|mib| Size((mib as usize) << 20));
         settings.memory_limit = self.memory_limit.or(janus_limit).or(settings.memory_limit);
+        settings.query_timeout = self.query_timeout.or(settings.query_timeout.take());
         settings.data = self.data.unwrap_or_else(|| settings.data.clone());
         settings.local_dir = self.writer.bucket.local_dir.or(settings.local_dir.take());
         settings.cache_size = self.writer.bucket.cache_size.or(settings.cache_size);

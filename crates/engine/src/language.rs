@@ -69,6 +69,11 @@ pub trait Language: Debug + Send + Sync {
         None
     }
 
+    /// The likely mistakes that planning and evaluation have come upon so far.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The size of what the language has remembered about the values in flight.
     fn remembered_bytes(&self) -> usize;
 

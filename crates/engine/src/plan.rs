@@ -172,6 +172,11 @@ impl Plan {
         self.logical.schema().inner()
     }
 
+    /// The language, which its evaluations share.
+    pub fn language(&self) -> &Arc<dyn Language> {
+        &self.language
+    }
+
     /// When the query is evaluated.
     pub fn schedule(&self) -> &Schedule {
         &self.schedule

@@ -12,3 +12,10 @@ pub mod output;
 pub mod quads;
 mod text;
 pub mod time;
+
+use std::num::NonZero;
+use std::sync::LazyLock;
+
+/// How many threads parse or format. Past 16, the one that reads or writes cannot keep up.
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get).min(16));

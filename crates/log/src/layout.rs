@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, Int64Array, RecordBatch, UInt32Array};
 
-use crate::columns;
 use crate::error::Result;
 use crate::spec::{Kind, POSITION, SERIES, Shape, TIME};
+use crate::{columns, widen};
 
 /// The most rows in a part.
 pub(crate) const PART_ROWS_MAX: usize = 128 * 1024;
@@ -25,6 +25,8 @@ const SERIES_PART_ROWS_MAX: usize = 16 * 1024;
 const SLAB_RUN_ROWS: usize = 1024;
 /// The mean size of a part of blobs.
 const BLOB_PART_BYTES: usize = 1 << 20;
+/// Batches that have this many rows on average are worth a part each in memory.
+const UNCOPIED_PART_ROWS_MIN: usize = 4096;
 /// A cluster with this many rows in a segment shares no row group.
 const LARGE_CLUSTER_ROWS: usize = 8 * 1024;
 /// The most memory that the rows of one segment take, unless a single batch is larger.
@@ -85,6 +87,25 @@ impl Run {
         let descents = sample.windows(2).filter(|pair: &&[i64]| pair[0] > pair[1]).count();
         self.is_scattered = descents > sample.len() / 8;
         Ok(())
+    }
+
+    /// The batches as they are, if they would do as row groups: none is tiny, and all are in order. Memory needs
+    /// no larger ones, and so no copy.
+    pub fn as_groups(&self, shape: &Shape) -> Result<Option<Vec<RecordBatch>>> {
+        let is_large = self.rows >= self.batches.len() * UNCOPIED_PART_ROWS_MIN;
+        if shape.has_series() || shape.spec.cluster_by.is_some() || !is_large {
+            return Ok(None);
+        }
+        let mut latest = (i64::MIN, i64::MIN);
+        for batch in &self.batches {
+            let (times, positions) = (columns::integers(batch, TIME)?, columns::integers(batch, POSITION)?);
+            let mut keys = times.iter().copied().zip(positions.iter().copied());
+            if !keys.all(|key| std::mem::replace(&mut latest, key) <= key) {
+                return Ok(None);
+            }
+        }
+        let groups = self.batches.iter().flat_map(|batch| slices(batch, PART_ROWS_MAX));
+        groups.map(|group| widen::batch(&group, &shape.stored)).collect::<Result<_>>().map(Some)
     }
 
     /// Sorts the rows and yields the row groups, one at a time so that each stays in the processor's cache.

@@ -129,8 +129,13 @@ impl Log {
 
     /// An empty log that keeps nothing: it lives in memory, and spills to a temporary folder.
     pub fn scratch() -> Self {
+        Self::scratch_within(Options::default().scratch_bytes)
+    }
+
+    /// As [`Self::scratch`], with another [`Options::scratch_bytes`].
+    pub fn scratch_within(scratch_bytes: usize) -> Self {
         // Few files are ever written, and smaller runs are sorted sooner, in memory that is used again.
-        Self::scratch_with(Options { segment_rows: 1 << 18, ..Options::default() })
+        Self::scratch_with(Options { segment_rows: 1 << 18, scratch_bytes, ..Options::default() })
     }
 
     /// As [`Self::scratch`], with other sizes.

@@ -5,9 +5,12 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{AsArray, Float64Array, Int64Array, RecordBatch, TimestampMillisecondArray};
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Field, Float64Type, Int64Type, Schema, SchemaRef, TimeUnit,
+    TimestampMillisecondType,
+};
 use bifrons_log::{Error, Kind, Part, Result, SERIES, Snapshot, StreamSpec, TIME};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 /// The name of the column of values.
 pub const VALUE: &str = "value";
@@ -68,6 +71,15 @@ pub(crate) fn batch(samples: &[Sample]) -> Result<RecordBatch> {
     let keys = Int64Array::from_iter_values(samples.iter().map(|sample| sample.key));
     let values = Float64Array::from_iter_values(samples.iter().map(|sample| sample.value));
     Ok(RecordBatch::try_new(spec().schema, vec![times, Arc::new(keys), Arc::new(values)])?)
+}
+
+/// The samples of a part.
+pub(crate) fn of(part: &Part) -> Result<Vec<Sample>> {
+    let (keys, values) = (column::<Int64Type>(part, SERIES)?, column::<Float64Type>(part, VALUE)?);
+    let times_ms = column::<TimestampMillisecondType>(part, TIME)?;
+    Ok(izip!(&keys, &times_ms, &values)
+        .map(|(&key, &time_ms, &value)| Sample { key, time_ms, value })
+        .collect())
 }
 
 pub(crate) fn column<T: ArrowPrimitiveType>(part: &Part, name: &str) -> Result<ScalarBuffer<T::Native>> {

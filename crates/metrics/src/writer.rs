@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use bifrons_log::{Commit, Kind, Loader, Log, Part, Result, Snapshot, StreamView};
+use bifrons_log::{Commit, Kind, Loader, Log, Part, PartFilter, Result, Snapshot, StreamView};
 use itertools::Itertools;
 
 use crate::index::{Index, number};
@@ -38,6 +38,8 @@ pub struct Writer {
     floor_ms: i64,
     /// The id and the next position of the stream, unless someone else writes to it.
     expected: Option<(u64, u64)>,
+    /// The same when the writer was made.
+    first: Option<(u64, u64)>,
     pending: Pending,
 }
 
@@ -80,6 +82,7 @@ impl Writer {
             states: Vec::new(),
             floor_ms: i64::MIN,
             expected: None,
+            first: log.snapshot().stream(stream).map(|stream| (stream.id(), stream.next_position())),
             pending: Pending::default(),
         }
     }
@@ -198,6 +201,34 @@ impl Writer {
         self.expected = actual.map(|(id, position)| (id, position + kept.len() as u64));
         let (repeated, from_standby) = ((elected - kept.len()) as u64, (offered.len() - elected) as u64);
         Ok(Admitted { rows: samples::batch(&kept)?, repeated, from_standby, rollbacks: self.rollbacks })
+    }
+
+    /// A load of what this writer has admitted, less the samples that others have stored meanwhile. They must wait
+    /// from this call until it is committed.
+    pub fn recheck(&self, mut loader: Loader) -> Result<Loader> {
+        let snapshot = self.log.snapshot_unsynced();
+        let Some(stream) = snapshot.stream(&self.stream).filter(|stream| stream.spec().kind == Kind::Metrics)
+        else {
+            return Ok(loader);
+        };
+        let from_position =
+            self.first.filter(|&(id, _)| id == stream.id()).map_or(0, |(_, position)| position);
+        let meets = |part: &Part| {
+            let (first_ms, last_ms) = part.time_span();
+            !stream.parts(&PartFilter { time: first_ms..=last_ms, from_position, cluster: None }).is_empty()
+        };
+        let parts = loader.staged()?.parts(&PartFilter::default());
+        if !parts.iter().any(meets) {
+            return Ok(loader);
+        }
+        let mut checked = self.log.loader(&self.stream, samples::spec());
+        checked.build_on(self.rollbacks);
+        for part in &parts {
+            let all = samples::of(part)?;
+            let kept = if meets(part) { unstored(all, std::slice::from_ref(stream))? } else { all };
+            checked.push(samples::batch(&kept)?)?;
+        }
+        Ok(checked)
     }
 
     /// Admits the added samples, appends them and waits for the sync.

@@ -112,6 +112,10 @@ impl Language for Promql {
         (!labels.is_empty()).then(|| (widened(), Vec::from_iter(labels).join(", ")))
     }
 
+    fn warnings(&self) -> Vec<String> {
+        self.shared.notes.lock().iter().filter(|note| note.starts_with(WARNING)).cloned().collect()
+    }
+
     fn remembered_bytes(&self) -> usize {
         self.shared.registry.lock().bytes()
     }

@@ -84,6 +84,8 @@ pub struct Settings {
     pub allow_hosts: Vec<String>,
     /// For the tables of all queries together. The default is half of the machine's or container's memory.
     pub memory_limit: Option<Size>,
+    /// For each one-shot query or backtest. The default is an hour.
+    pub query_timeout: Option<Milliseconds>,
     /// The only folder from which a replay reads. Without one, replays are refused.
     pub replay_dir: Option<PathBuf>,
 }
@@ -112,6 +114,7 @@ impl Default for Settings {
             allow_origins: Vec::new(),
             allow_hosts: Vec::new(),
             memory_limit: None,
+            query_timeout: None,
             replay_dir: None,
         }
     }

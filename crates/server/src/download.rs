@@ -4,10 +4,11 @@
 //! `{"error": …}` and is broken off. The line is for people, and for clients behind a proxy that hides the break.
 
 use std::io::{self, Write};
+use std::pin::pin;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bifrons::arrow::array::RecordBatch;
 use bifrons::arrow::datatypes::SchemaRef;
@@ -58,8 +59,9 @@ pub struct Download {
     pub schema: SchemaRef,
     pub shape: Shape,
     pub format: OutputFormat,
-    /// Whether the reply starts at once, and holds no rows back.
-    pub is_live: bool,
+    /// How long the rows may take. Those of a followed query have no end: the reply starts at once, and holds
+    /// none back.
+    pub timeout: Option<Duration>,
     pub turn: OwnedSemaphorePermit,
 }
 
@@ -67,7 +69,8 @@ impl Download {
     /// Writes on a thread of its own. When the client goes, the rows are dropped, which cancels the query.
     pub async fn reply(self) -> Result<Response> {
         let (sender, mut receiver) = mpsc::channel(CHUNKS_AHEAD);
-        let (media_type, is_live, runtime) = (self.format.media_type(), self.is_live, Handle::current());
+        let (media_type, is_live, runtime) =
+            (self.format.media_type(), self.timeout.is_none(), Handle::current());
         let writing = tokio::task::spawn_blocking(move || self.write(&Outlet { sender, runtime }));
         let outcome = stream::once(async { writing.await.map_err(Refusal::internal)? });
         let failure = outcome.filter_map(async |outcome: Result<()>| outcome.err().map(Err));
@@ -81,15 +84,23 @@ impl Download {
     fn write(mut self, outlet: &Outlet) -> Result<()> {
         let _turn = self.turn;
         let mut writer = Writer::new(outlet, self.format, self.shape, &self.schema)?;
+        let mut late = pin!(async {
+            let Some(timeout) = self.timeout else { return std::future::pending().await };
+            tokio::time::sleep(timeout).await;
+            let message =
+                format!("the query ran past the limit of {timeout:?}; narrow it, or raise --query-timeout");
+            Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, message)
+        });
         loop {
             let next = outlet.runtime.block_on(async {
                 tokio::select! {
+                    refusal = &mut late => Err(refusal),
                     next = self.rows.next() => Ok(next),
                     () = outlet.sender.closed() => Err(Refusal::bad_request("the client has gone")),
                 }
             });
             let Some(batch) = next? else { break };
-            if self.is_live { writer.follow(&batch?)? } else { writer.write(&batch?)? }
+            if self.timeout.is_none() { writer.follow(&batch?)? } else { writer.write(&batch?)? }
         }
         writer.finish()?;
         Ok(())

@@ -3,12 +3,13 @@
 use axum::Json;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, IntoResponseParts, Response};
 use bifrons::follow::Following;
 use bifrons::live::{Definition, Start};
 use bifrons::output::{OutputFormat, Shape};
 use bifrons::{Bounds, Query, Store};
 use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -23,6 +24,8 @@ use crate::{App, Shared, columns, negotiate};
 
 /// The header that says how far an approximate aggregate may be off.
 pub const ERROR_BOUND: &str = "bifrons-error-bound";
+/// The header that tells of a likely mistake in the query.
+pub const WARNING: &str = "bifrons-warning";
 
 /// A query and its options, which may be in the JSON body or in the URL.
 #[derive(Default, Deserialize)]
@@ -130,15 +133,15 @@ pub async fn answer(
     let (schema, shape) = (query.schema().clone(), query.shape());
     let format = format(shape)?;
     let rows = blocking(move || query.run(bounds)).await?;
-    let errors: Vec<_> = rows
-        .bounds()
-        .iter()
-        .map(|bound| utf8_percent_encode(&bound.to_string(), CONTROLS).to_string())
-        .collect();
-    let reply = Download { rows: rows.err_into().boxed(), schema, shape, format, is_live: false, turn }
-        .reply()
-        .await?;
-    Ok((AppendHeaders(errors.into_iter().map(|error| (ERROR_BOUND, error))), reply).into_response())
+    let (errors, warnings) = (rows.bounds().iter().map(ToString::to_string).collect(), rows.warnings());
+    let (rows, timeout) = (rows.err_into().boxed(), Some(app.limits.query_timeout));
+    let reply = Download { rows, schema, shape, format, timeout, turn }.reply().await?;
+    Ok((remarks(ERROR_BOUND, errors), remarks(WARNING, warnings()), reply).into_response())
+}
+
+/// A header for each text.
+fn remarks(name: &'static str, texts: Vec<String>) -> impl IntoResponseParts {
+    AppendHeaders(texts.into_iter().map(move |text| (name, utf8_percent_encode(&text, CONTROLS).to_string())))
 }
 
 async fn follow(app: &App, headers: &HeaderMap, evaluation: Evaluation) -> Result<Response> {
@@ -151,10 +154,15 @@ async fn follow(app: &App, headers: &HeaderMap, evaluation: Evaluation) -> Resul
     let format = choose_format(named, headers, shape)?;
     Following::check_format(format)?;
     app.connectors.check(following.inputs())?;
+    let is_unknown = |stream: &&String| !app.live.stream(stream).is_ok_and(|status| status.kind.is_some());
+    let unknown = following.inputs().iter().map(|input| &input.stream).unique().filter(is_unknown);
+    let warnings =
+        unknown.map(|stream| format!("Waiting for the stream {stream:?}, which has had no event")).collect();
     following.start(evaluation.bounds.from.map_or(Start::LiveEnd, Start::At)).await?;
     app.connectors.refresh().await;
     let rows = download::until_shutdown(app, following.into_stream());
-    Download { rows: rows.boxed(), schema, shape, format, is_live: true, turn }.reply().await
+    let reply = Download { rows: rows.boxed(), schema, shape, format, timeout: None, turn }.reply().await?;
+    Ok((remarks(WARNING, warnings), reply).into_response())
 }
 
 /// What a query would give, without running it.

@@ -1,4 +1,4 @@
-//! What clients may take. `docs/server.md` states each of these.
+//! What clients may take. `docs/limits.md` states each of these.
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::config::Settings;
 use crate::error::{Refusal, Result};
 use crate::values::Size;
 
@@ -31,6 +32,8 @@ pub const SOCKET_MESSAGE_BYTES_MAX: usize = 64 << 10;
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 /// For the next bytes of a body.
 pub const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a one-shot query or a backtest, unless the settings say otherwise.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(3600);
 /// For the client of a one-shot query to read on.
 pub const READER_TIMEOUT: Duration = Duration::from_secs(600);
 /// How often a quiet WebSocket or event stream shows that it is alive.
@@ -40,6 +43,7 @@ pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 pub struct Limits {
     /// For the tables of queries.
     pub memory_bytes: usize,
+    pub query_timeout: Duration,
     pub held_bytes: Pool,
     /// Bodies that are being parsed, or whose events wait for the disk to catch up.
     pub parsers: Pool,
@@ -48,9 +52,13 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn new(memory: Option<Size>) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Self {
-            memory_bytes: memory.map(|size| size.0).or_else(half_of_memory).unwrap_or(usize::MAX),
+            memory_bytes: memory_limit_bytes(settings.memory_limit),
+            query_timeout: settings
+                .query_timeout
+                .as_ref()
+                .map_or(QUERY_TIMEOUT, |ms| Duration::from_millis(ms.0)),
             held_bytes: Pool::new(HELD_BYTES_MAX),
             parsers: Pool::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
             loads: Pool::new(LOADS_MAX),
@@ -86,6 +94,11 @@ impl Pool {
     pub async fn take(&self, amount: usize) -> OwnedSemaphorePermit {
         self.0.clone().acquire_many_owned(amount as u32).await.expect("no pool is closed")
     }
+}
+
+/// The limit that is `given`, or else half of the memory that the process can have.
+pub fn memory_limit_bytes(given: Option<Size>) -> usize {
+    given.map(|size| size.0).or_else(half_of_memory).unwrap_or(usize::MAX)
 }
 
 /// Of the machine, or of the process's control group.

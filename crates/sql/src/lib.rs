@@ -20,7 +20,10 @@ mod planning;
 mod source;
 mod syntax;
 
+use std::collections::BTreeMap;
+
 use bifrons_engine::{CompileError, Plan, Span};
+use bifrons_formats::input::Projection;
 
 pub use crate::catalog::{Catalog, Table};
 pub use crate::language::Sql;
@@ -62,6 +65,15 @@ pub fn division(
     dividers: Dividers<'_>,
 ) -> Result<Division, CompileError> {
     Ok(partitions::division(&planning::plan(select, catalog)?.plan, dividers))
+}
+
+/// Adds to `streams` the columns that a query reads of each, besides its time. This needs a deep stack.
+pub fn reads(
+    select: &Select,
+    catalog: &dyn Catalog,
+    streams: &mut BTreeMap<String, Projection>,
+) -> Result<(), CompileError> {
+    Ok(planning::reads(&planning::plan(select, catalog)?.plan, streams)?)
 }
 
 /// The operators of a plan from [`compile`], in words.

@@ -19,7 +19,7 @@ pub use self::worker::{Task, Worker};
 use crate::alerts::Backtest;
 use crate::error::{Error, Result};
 use crate::planning::Admitted;
-use crate::query::{Bounds, Query, Rows, shown_columns};
+use crate::query::{Bounds, Caveats, Query, Rows, shown_columns};
 use crate::runtime::with_deep_stack;
 
 /// A run as tasks in two stages.
@@ -46,15 +46,16 @@ impl Query {
     /// As [`run`](Self::run), with `cluster` doing the work. Its workers must find the store where this process
     /// does. Events that are not yet in the store's files are sent along, as are those of a scratch store.
     pub fn run_on(&self, cluster: &dyn Cluster, bounds: Bounds, grain: Grain) -> Result<Rows> {
-        let (job, shown, bounds, streams) = with_deep_stack(|| {
-            let Admitted { plan, instants, streams, bounds, .. } = self.admit(bounds)?;
+        let (job, shown, caveats, streams) = with_deep_stack(|| {
+            let run = self.admit(bounds)?;
+            let (caveats, Admitted { plan, instants, streams, .. }) = (Caveats::of(&run), run);
             let shown = shown_columns(&plan);
             let division = plan.divide(&instants, &streams, grain)?;
             let job = brief::write(self.prepared.front.language(), division, &streams)?;
-            Ok::<_, Error>((job, shown, bounds, streams))
+            Ok::<_, Error>((job, shown, caveats, streams))
         })?;
         let (ranges, mut outputs, mut episodes) = (job.ranges, cluster.run(job), self.episodes.clone());
-        Ok(Rows::start(bounds, async move |sender, progress| {
+        Ok(Rows::start(caveats, async move |sender, progress| {
             // The snapshot keeps a writer from removing the files that the workers read.
             let _streams = streams;
             for done in 1..=ranges {

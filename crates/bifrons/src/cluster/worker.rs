@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::batches;
 use super::brief::Brief;
 use crate::error::{Error, Result};
-use crate::query::Rows;
+use crate::query::{Caveats, Rows};
 use crate::runtime::{RUNTIME, offload};
 
 /// Output is passed on once there is this much.
@@ -57,7 +57,7 @@ impl Worker {
         core_bytes_max: usize,
     ) -> BoxStream<'static, Result<Vec<u8>>> {
         let worker = self.clone();
-        let rows = Rows::start(Vec::new(), async move |sender, _| {
+        let rows = Rows::start(Caveats::default(), async move |sender, _| {
             worker.evaluate(brief, task, core_bytes_max, sender).await
         });
         let next = async |state: Option<(Rows, Option<StreamWriter<Vec<u8>>>)>| {

@@ -184,11 +184,17 @@ impl Drop for Registration {
     }
 }
 
+/// Removes a query, and the empty streams that its start has created, as for a mistyped name.
 async fn remove(live: &Live, id: &str) -> Result<()> {
+    let inputs = live.query(id)?.inputs;
     match live.stop_query(id).await {
-        Ok(()) | Err(Error::Conflict(_)) => live.remove_query(id).await,
-        Err(error) => Err(error),
+        Ok(()) | Err(Error::Conflict(_)) => live.remove_query(id).await?,
+        Err(error) => return Err(error),
     }
+    for input in inputs {
+        live.delete_if_unused(&input.stream).await?;
+    }
+    Ok(())
 }
 
 /// Removes the followed queries that an earlier process left in the store. Call it before following any.

@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
+use std::path::Path;
 
 use bifrons_diagnostic::{QueryError, nearest};
 use bifrons_engine::{Span, Streams};
+use bifrons_formats::input::{InputFormat, Projection};
 use bifrons_formats::output::Shape;
 use bifrons_sql::{Dividers, Division, Select, Statement, Table, View};
 use itertools::Itertools;
@@ -125,6 +127,11 @@ impl Sql {
     pub(crate) fn division(&self, streams: &Streams, dividers: Dividers<'_>) -> Result<Division> {
         let catalog = Catalog { query: self, streams, bounds: Span::ALWAYS };
         Ok(bifrons_sql::division(&self.select, &catalog, dividers)?)
+    }
+
+    /// Adds the columns that it reads of each stream.
+    pub(crate) fn reads(&self, streams: &Streams, reads: &mut BTreeMap<String, Projection>) -> Result<()> {
+        Ok(bifrons_sql::reads(&self.select, &Catalog { query: self, streams, bounds: Span::ALWAYS }, reads)?)
     }
 }
 
@@ -249,6 +256,10 @@ impl Binder {
             Err(_) if self.unknown != Unknown::Refuse || own_schema(name).is_some() => {
                 self.streams.push(name.to_owned());
                 name.to_owned()
+            }
+            Err(_) if InputFormat::of_stream_path(Path::new(name)).is_ok_and(InputFormat::is_table) => {
+                let help = format!("give it a name with `--input events={name}`, and write `FROM events`");
+                return Err(error(format!("\"{name}\" is a file, and a query reads streams"), help).into());
             }
             Err(_) => {
                 let guess =

@@ -150,6 +150,11 @@ impl Live {
         self.shared.detach(stream, Shared::delete_stream).await
     }
 
+    /// Deletes a stream if it has no event, no columns and no settings, and no query names it.
+    pub(crate) async fn delete_if_unused(&self, stream: &str) -> Result<()> {
+        self.shared.detach(stream, Shared::delete_if_unused).await
+    }
+
     /// Checks a query and stores it under `id`, which must be free. Its streams need not exist yet.
     pub async fn register(&self, id: &str, definition: Definition) -> Result<QueryStatus> {
         self.shared.detach(id, |shared, id| shared.register(id, definition, false)).await

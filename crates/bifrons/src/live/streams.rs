@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use bifrons_formats::input;
 use bifrons_log::{Commit, Snapshot, StreamView};
+use futures::future::OptionFuture;
 use itertools::Itertools;
 
 use super::feed::{Tally, newest_through, present_ms};
@@ -124,5 +125,29 @@ impl Shared {
         };
         self.forget_feed(&name);
         Ok(pending.await.map(drop)?)
+    }
+
+    pub(super) async fn delete_if_unused(self: Arc<Self>, name: String) -> Result<()> {
+        let _no_query_starts = self.starting.write().await;
+        let queries = self.all_queries();
+        let is_unused = |snapshot: &Snapshot| {
+            find(snapshot, &name)
+                .is_ok_and(|it| StreamKind::of(it).is_none() && !queries.iter().any(|query| query.reads(it)))
+                && snapshot.record(&records::key(SETTINGS, &name)).is_none()
+        };
+        if !is_unused(&self.log().snapshot()) {
+            return Ok(());
+        }
+        let pending = self.feed(&name).reset(|| {
+            // No load begins or ends while this is borrowed.
+            let loads = self.store.activity.loads.borrow();
+            let is_empty =
+                self.log().snapshot_unsynced().stream(&name).is_some_and(|it| StreamKind::of(it).is_none());
+            let commit = Commit::new().delete_stream(&name).remove(records::key(WATERMARK, &name));
+            (is_empty && !loads.contains_key(&name)).then(|| self.log().append(commit))
+        });
+        self.forget_feed(&name);
+        OptionFuture::from(pending).await.transpose()?;
+        Ok(())
     }
 }

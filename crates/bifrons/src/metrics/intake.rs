@@ -91,6 +91,7 @@ impl Intake {
             Message::Write => writer.add_write_request(bytes)?,
             Message::History => writer.add_read_response(bytes)?,
         };
+        let _alone = self.live.store().activity.admitting.lock();
         let Admitted { rows, repeated, from_standby, rollbacks } = writer.admit(None)?;
         let newest_ms = crate::live::times(&rows[TIME]).iter().copied().max();
         let taken = Taken { stored: rows.num_rows() as u64, repeated, from_standby, left_out, newest_ms };

@@ -2,6 +2,7 @@
 
 mod exchange;
 mod live;
+mod loading;
 mod local;
 mod partitions;
 mod planning;
@@ -33,6 +34,7 @@ fn main() -> Result<ExitCode> {
     }
     trials.push(trial("exchange::panes", exchange::panes));
     trials.extend(partitions::trials());
+    trials.extend(loading::trials());
     trials.extend(planning::trials());
     trials.extend(scale::trials());
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())

@@ -13,6 +13,7 @@ mod kafka_gate;
 mod kafka_group;
 mod kafka_osp;
 mod kafka_sinks;
+mod limits;
 mod manual;
 mod mqtt;
 mod mqtt_broker;
@@ -62,6 +63,7 @@ fn main() -> Result<ExitCode> {
     trials.extend(kafka_group::trials());
     trials.extend(kafka_osp::trials());
     trials.extend(kafka_sinks::trials());
+    trials.extend(limits::trials());
     trials.extend(manual::trials()?);
     trials.extend(mqtt::trials());
     trials.extend(mqtt_safety::trials());

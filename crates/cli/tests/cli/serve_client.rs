@@ -18,6 +18,7 @@ crate::server::tests! {
     a_server_gives_what_a_store_gives,
     a_failure_on_the_server_fails_the_command,
     following_a_server_leaves_nothing_behind,
+    following_a_mistyped_stream_warns_and_leaves_none,
     following_a_store_works_beside_its_writer,
     following_standard_input_gives_each_result_at_once,
     following_standard_input_names_a_bad_line,
@@ -147,6 +148,16 @@ fn following_a_server_leaves_nothing_behind() {
     server.restart();
     assert!(matches!(follower.finish(), (false, errors) if errors.contains("incomplete")));
     assert_eq!(server.get("/api/queries").ok()["total"], 0);
+    assert_eq!(server.get("/api/streams/in").ok()["events"], 4);
+}
+
+fn following_a_mistyped_stream_warns_and_leaves_none() {
+    let server = Server::start(&[]);
+    let mut follower = Follower::start(&server.path(""), &["--url", &server.url]);
+    let warning = BufReader::new(follower.process.0.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(warning, "Waiting for the stream \"in\", which has had no event.");
+    follower.process.end(Signal::KILL);
+    eventually("the stream to go", || (server.get("/api/streams/in").status == 404).then_some(()));
 }
 
 fn following_a_store_works_beside_its_writer() {

@@ -134,6 +134,12 @@ fn promql_runs_on_files_and_on_a_server() {
         let values =
             printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["value"].as_f64());
         assert_eq!(values.flatten().collect::<Vec<_>>(), [2.0, 2.0, 6.0], "{source}");
+        let mistake =
+            command(folder).args(["run", "-e", "quantile(95, load)"]).args(source.split(' ')).output();
+        assert!(
+            String::from_utf8(mistake.unwrap().stderr).unwrap().contains("between 0 and 1, got 95"),
+            "{source}"
+        );
     }
     server.post("/api/queries", json!({"query_id": "q", "promql": "load > 2", "step": "1m"})).ok();
     server.post("/api/queries/q/start?from=beginning", Value::Null).ok();
@@ -205,6 +211,8 @@ fn mistakes_are_refused_with_their_place() {
         complaint(&server.path(""), "run --url", &[&server.url, "-e", "SELECT celsios FROM rooms"])
             .contains("───")
     );
+    let hint = complaint(&server.path(""), "run -e", &["SELECT * FROM '/data/rooms.csv'"]);
+    assert!(hint.contains("--input events=/data/rooms.csv"), "{hint}");
     server.post("/api/query", json!({"promql": "sum(load"})).refused(400, "line 1");
     server.post("/api/query", json!({"sql": "SELECT 1", "promql": "1"})).refused(400, "one language");
     server.post("/api/query", json!({"sql": "SELECT celsius / 0 FROM rooms"})).refused(422, "zero");

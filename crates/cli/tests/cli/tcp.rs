@@ -14,6 +14,7 @@ crate::server::tests! {
     a_client_joins_broken_lines_and_reconnects,
     a_port_takes_many_clients_on_loopback,
     each_connection_has_its_own_header,
+    no_line_is_stored_after_a_refused_header,
     what_is_no_line_is_refused,
     a_backtest_reads_until_the_connection_closes,
 }
@@ -82,6 +83,16 @@ fn each_connection_has_its_own_header() {
     connect().write_all("\u{FEFF}room;n\r\nattic;1\r\n".as_bytes()).unwrap();
     server.await_events("s", 2);
     assert_eq!(server.cells("SELECT n, room FROM s ORDER BY n"), json!([[0, "hall"], [1, "attic"]]));
+}
+
+fn no_line_is_stored_after_a_refused_header() {
+    let (listener, pipeline) = listen();
+    let server = serve_pipeline(&pipeline);
+    accept(&listener).write_all(b"price,ad_id,event_time\n5,1,100\n").unwrap();
+    accept(&listener).write_all(b"cost,ad_id,event_time\n6,2,200\n").unwrap();
+    server.await_events("ads", 1);
+    assert_eq!(server.cells("SELECT ad_id, cost FROM ads"), json!([[2, 6.0]]));
+    assert!(server.await_rejects(2).iter().all(|(reason, _)| reason.contains("cost is not among")));
 }
 
 fn what_is_no_line_is_refused() {

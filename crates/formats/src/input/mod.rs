@@ -32,6 +32,9 @@ mod parallel;
 mod source;
 mod table;
 
+use std::io::Read;
+use std::sync::Arc;
+
 use arrow::datatypes::SchemaRef;
 use arrow::record_batch::RecordBatch;
 use oxrdf::NamedNode;
@@ -46,8 +49,8 @@ pub use lines::{LINE_BYTES_MAX, read_lines};
 use source::Source;
 pub use source::{Input, expand, file_iri};
 pub use table::{
-    DateOrder, DeclaredColumn, Envelope, EpochUnit, Metadata, TableBuilder, TableOptions, column_name,
-    is_hidden,
+    DateOrder, DeclaredColumn, Envelope, EpochUnit, Metadata, Projection, TableBuilder, TableOptions,
+    column_name, is_hidden,
 };
 
 const DOCUMENT_BATCH_ROWS: usize = 128 * 1024;
@@ -102,6 +105,8 @@ pub struct ReadOptions {
     pub bytes_max: Option<u64>,
     /// What is said about a table.
     pub table: TableOptions,
+    /// What the batches of a table keep besides its time, if not all. [`Summary::schema`] is whole all the same.
+    pub projection: Option<Arc<Projection>>,
 }
 
 /// What an input held.
@@ -174,10 +179,31 @@ fn refuse_metrics(format: InputFormat) -> Result<(), ReadError> {
     Ok(())
 }
 
+/// The columns of a table, as far as the start of the input shows them. [`read`] may find more, and other types.
+pub fn guess_columns(
+    input: Input<'_>,
+    format: InputFormat,
+    options: &ReadOptions,
+) -> Result<Option<SchemaRef>, ReadError> {
+    let mut source = Source::open(input, options.bytes_max)?;
+    match format {
+        InputFormat::Csv | InputFormat::Json => table::file::guess(&mut source, format, options),
+        InputFormat::Parquet => table::parquet::guess(&mut source, options),
+        _ => Ok(None),
+    }
+}
+
 /// The [`Summary::hash`] of an input, without parsing it.
 pub fn hash(input: Input<'_>) -> Result<u128, ReadError> {
     let mut source = Source::open(input, None)?;
-    let outcome = std::io::copy(&mut source, &mut std::io::sink());
+    source.skip_rest().map(|()| source.hash()).map_err(|error| ReadError::unreadable(&source.name, error))
+}
+
+/// A hash of the start of an input. Those that differ in it differ in their [`hash`].
+pub fn hash_of_start(input: Input<'_>) -> Result<u128, ReadError> {
+    const START_BYTES: u64 = 64 << 10;
+    let mut source = Source::open(input, None)?;
+    let outcome = source.by_ref().take(START_BYTES).read_to_end(&mut Vec::new());
     outcome.map(|_| source.hash()).map_err(|error| ReadError::unreadable(&source.name, error))
 }
 

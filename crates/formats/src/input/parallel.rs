@@ -5,18 +5,14 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
-use std::num::NonZero;
-use std::sync::{LazyLock, mpsc};
+use std::sync::mpsc;
 use std::thread;
 
 use arrow::record_batch::RecordBatch;
 
 use super::chunks::Chunks;
 use super::{ReadError, Summary};
-
-/// Past 16 threads, the one that reads cannot keep up.
-static THREADS: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get).min(16));
+use crate::THREADS;
 
 #[derive(Clone, Copy)]
 pub(super) struct Chunk<'a> {

@@ -1,8 +1,10 @@
 //! Where bytes come from: paths and readers, decompressed, counted and hashed on the way.
 
+use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use flate2::read::MultiGzDecoder;
 use url::Url;
@@ -12,6 +14,10 @@ use super::ReadError;
 
 /// A read this short is still in the processor's cache when it is hashed.
 const READ_BYTES_MAX: usize = 256 << 10;
+/// Compressed input may grow to this size, and by this many bytes for each of its own. Real data grows less than a
+/// hundredfold, and a kilobyte of zstd can stand for 30 MB.
+const EXPANDED_BYTES_FREE: u64 = 128 << 20;
+const EXPANSION_MAX: u64 = 250;
 
 /// The files that a path or glob names, in order of name. `-` and an existing file stand for themselves.
 pub fn expand(pattern: &str) -> Result<Vec<PathBuf>, ReadError> {
@@ -33,12 +39,14 @@ pub struct Input<'a> {
     reader: Box<dyn Read + 'a>,
     size_bytes: Option<u64>,
     file_iri: Option<String>,
+    /// The same bytes, if they are those of a regular file.
+    file: Option<File>,
 }
 
 impl<'a> Input<'a> {
     /// Any reader or byte slice, under the name that errors will give it.
     pub fn new(name: impl Into<String>, reader: impl Read + 'a) -> Self {
-        Self { name: name.into(), reader: Box::new(reader), size_bytes: None, file_iri: None }
+        Self { name: name.into(), reader: Box::new(reader), size_bytes: None, file_iri: None, file: None }
     }
 
     /// A file, or standard input for `-`.
@@ -57,7 +65,8 @@ impl<'a> Input<'a> {
             )));
         }
         let size_bytes = metadata.is_file().then_some(metadata.len());
-        Ok(Self { size_bytes, file_iri: file_iri(path), ..Self::new(name, file) })
+        let again = file.try_clone().ok().filter(|_| metadata.is_file());
+        Ok(Self { size_bytes, file_iri: file_iri(path), file: again, ..Self::new(name, file) })
     }
 
     /// The size as stored, if this is a regular file.
@@ -73,7 +82,7 @@ impl<'a> Input<'a> {
 
     /// The bytes that a parser would get.
     pub fn decompressed(self) -> io::Result<impl Read + 'a> {
-        decompress(self.reader)
+        Ok(decompress(&self.name, self.reader)?.0)
     }
 }
 
@@ -100,6 +109,8 @@ impl<R: Read, F: FnMut(u64)> Read for Progress<R, F> {
 pub(super) struct Source<'a> {
     pub name: String,
     pub file_iri: Option<String>,
+    /// The same bytes in any order, if they are those of a regular file. To read it is to move the reader.
+    pub file: Option<File>,
     reader: Box<dyn Read + 'a>,
     hasher: Xxh3Default,
     bytes: u64,
@@ -108,14 +119,29 @@ pub(super) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn open(input: Input<'a>, bytes_max: Option<u64>) -> Result<Self, ReadError> {
-        let reader = decompress(input.reader).map_err(|error| ReadError::unreadable(&input.name, error))?;
-        let bytes_max = bytes_max.unwrap_or(u64::MAX);
-        Ok(Self { file_iri: input.file_iri, bytes_max, ..Self::plain(&input.name, reader) })
+        let Input { name, reader, file_iri, file, .. } = input;
+        let (reader, is_plain) =
+            decompress(&name, reader).map_err(|error| ReadError::unreadable(&name, error))?;
+        let (file, bytes_max) = (file.filter(|_| is_plain), bytes_max.unwrap_or(u64::MAX));
+        Ok(Self { file_iri, file, bytes_max, ..Self::plain(&name, reader) })
     }
 
     pub fn plain(name: &str, reader: impl Read + 'a) -> Self {
         let (name, reader) = (name.to_owned(), Box::new(reader));
-        Self { name, file_iri: None, reader, hasher: Xxh3Default::new(), bytes: 0, bytes_max: u64::MAX }
+        Self {
+            name,
+            file_iri: None,
+            file: None,
+            reader,
+            hasher: Xxh3Default::new(),
+            bytes: 0,
+            bytes_max: u64::MAX,
+        }
+    }
+
+    /// Reads to the end, and keeps nothing.
+    pub fn skip_rest(&mut self) -> io::Result<()> {
+        io::copy(&mut BufReader::with_capacity(READ_BYTES_MAX, self), &mut io::sink()).map(drop)
     }
 
     /// The hash of what has been read.
@@ -142,14 +168,40 @@ impl Read for Source<'_> {
     }
 }
 
-/// Goes by the magic number, since a pipe has no extension.
-fn decompress<'a>(mut reader: Box<dyn Read + 'a>) -> io::Result<Box<dyn Read + 'a>> {
+/// The bytes that a parser gets, and whether they are the stored ones. It goes by the magic number, since a pipe has
+/// no extension.
+fn decompress<'a>(name: &str, mut reader: Box<dyn Read + 'a>) -> io::Result<(Box<dyn Read + 'a>, bool)> {
     let mut magic = Vec::new();
     reader.by_ref().take(4).read_to_end(&mut magic)?;
-    let whole = Cursor::new(magic.clone()).chain(reader);
-    Ok(match magic[..] {
+    let allowed = Rc::new(Cell::new(EXPANDED_BYTES_FREE));
+    let earning = Rc::clone(&allowed);
+    let advance = move |bytes| earning.update(|allowed| allowed.saturating_add(bytes * EXPANSION_MAX));
+    let whole = Progress { reader: Cursor::new(magic.clone()).chain(reader), advance };
+    let reader: Box<dyn Read + 'a> = match magic[..] {
         [0x1F, 0x8B, ..] => Box::new(MultiGzDecoder::new(whole)),
         [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => Box::new(zstd::Decoder::new(whole)?),
-        _ => Box::new(whole),
-    })
+        _ => return Ok((Box::new(whole.reader), true)),
+    };
+    Ok((Box::new(Expansion { name: name.to_owned(), reader, allowed }), false))
+}
+
+/// A decompressor that stops when it has given more than its input has earned.
+struct Expansion<'a> {
+    name: String,
+    reader: Box<dyn Read + 'a>,
+    allowed: Rc<Cell<u64>>,
+}
+
+impl Read for Expansion<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.reader.read(buffer)?;
+        let Some(left) = self.allowed.get().checked_sub(length as u64) else {
+            return Err(io::Error::other(ReadError::TooLarge(format!(
+                "{} grows more than {EXPANSION_MAX} times when it is decompressed, which is the limit: decompress it first",
+                self.name
+            ))));
+        };
+        self.allowed.set(left);
+        Ok(length)
+    }
 }

@@ -115,12 +115,24 @@ pub(super) fn key(name: &str) -> Vec<u8> {
 }
 
 pub(super) fn write_string(string: &str, text: &mut Vec<u8>) {
-    if string.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == b'"') | (byte == b'\\')) {
+    if needs_escapes(string.as_bytes()) {
         serde_json::to_writer(text, string).expect("a string can be written to memory");
     } else {
         text.push(b'"');
         text.extend_from_slice(string.as_bytes());
         text.push(b'"');
+    }
+}
+
+/// Looks at whole blocks, the last of which overlaps, since the compiler turns those into vector instructions.
+#[inline]
+fn needs_escapes(bytes: &[u8]) -> bool {
+    let any = |bytes: &[u8]| {
+        bytes.iter().fold(false, |found, &byte| found | (byte < 0x20) | (byte == b'"') | (byte == b'\\'))
+    };
+    match bytes.last_chunk::<16>() {
+        Some(last) => bytes.as_chunks::<16>().0.iter().chain([last]).any(|block| any(block)),
+        None => any(bytes),
     }
 }
 

@@ -23,6 +23,7 @@ mod csv;
 mod format;
 mod json;
 mod outbox;
+mod parallel;
 mod parquet;
 mod rows;
 mod solutions;
@@ -138,6 +139,7 @@ pub struct Writer<W> {
     body: Body,
     text: Vec<u8>,
     format: OutputFormat,
+    shape: Shape,
     fields: Fields,
 }
 
@@ -155,7 +157,7 @@ impl<W: Write> Writer<W> {
             Shape::Rows => Body::Typed(Typed::new(format, schema, &mut text)?),
             _ => Body::of_terms(format, shape, schema, &mut text)?,
         };
-        Ok(Self { destination, body, text, format, fields: schema.fields().clone() })
+        Ok(Self { destination, body, text, format, shape, fields: schema.fields().clone() })
     }
 
     /// Writes the rows of a batch.

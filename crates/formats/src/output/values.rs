@@ -9,8 +9,8 @@ use arrow::array::{Array, AsArray, StringArray, StringBuilder, StringViewArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Fields, Float32Type, Float64Type, Int32Type, Int64Type, TimeUnit,
-    UInt64Type,
+    ArrowPrimitiveType, DataType, Decimal128Type, Fields, Float32Type, Float64Type, Int32Type, Int64Type,
+    TimeUnit, UInt64Type,
 };
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -30,6 +30,8 @@ enum Kind {
     Unsigned(ScalarBuffer<u64>),
     Float(ScalarBuffer<f32>),
     Double(ScalarBuffer<f64>),
+    /// Small enough for 64 bits, with its scale.
+    Fixed(ScalarBuffer<i64>, u8),
     Decimal(StringArray),
     Time(ScalarBuffer<i64>, TimeUnit, TimeWriter),
     Text(StringArray),
@@ -59,6 +61,12 @@ impl Values {
             integer if integer.is_integer() => Kind::Signed(numbers::<Int64Type>(array)?),
             DataType::Float16 | DataType::Float32 => Kind::Float(numbers::<Float32Type>(array)?),
             DataType::Float64 => Kind::Double(numbers::<Float64Type>(array)?),
+            &DataType::Decimal128(_, scale @ 0..=18)
+                if let Ok(units) =
+                    array.as_primitive::<Decimal128Type>().try_unary::<_, Int64Type, _>(i64::try_from) =>
+            {
+                Kind::Fixed(units.values().clone(), scale.cast_unsigned())
+            }
             decimal if decimal.is_numeric() => Kind::Decimal(displayed(array)?),
             DataType::Timestamp(unit, _) => {
                 Kind::Time(numbers::<Int64Type>(array)?, *unit, TimeWriter::default())
@@ -102,7 +110,8 @@ impl Values {
 
     pub fn are_numbers(&self) -> bool {
         match &self.kind {
-            Kind::Signed(_) | Kind::Unsigned(_) | Kind::Float(_) | Kind::Double(_) | Kind::Decimal(_) => true,
+            Kind::Signed(_) | Kind::Unsigned(_) | Kind::Float(_) | Kind::Double(_) => true,
+            Kind::Fixed(..) | Kind::Decimal(_) => true,
             Kind::Dictionary(_, values) => values.are_numbers(),
             _ => false,
         }
@@ -129,6 +138,7 @@ impl Values {
             Kind::Unsigned(values) => append(itoa::Buffer::new().format(values[row])),
             Kind::Float(values) => append(zmij::Buffer::new().format(values[row])),
             Kind::Double(values) => append(zmij::Buffer::new().format(values[row])),
+            Kind::Fixed(values, scale) => write_fixed(values[row], *scale, text),
             Kind::Decimal(values) => append(values.value(row)),
             Kind::Time(values, unit, writer) => writer.write(values[row], *unit, text),
             Kind::Text(values) => return Plain::Text(values.value(row)),
@@ -163,6 +173,10 @@ impl Values {
                 writer.write(values[row], *unit, text);
                 text.push(b'"');
             }
+            Kind::Signed(values) => {
+                text.extend_from_slice(itoa::Buffer::new().format(values[row]).as_bytes())
+            }
+            Kind::Text(values) => write_string(values.value(row), text),
             Kind::Dictionary(keys, values) => values.write_json(keys[row] as usize, text),
             Kind::Struct(members) => members.write_json(row, text),
             Kind::List(offsets, items) => {
@@ -215,6 +229,18 @@ fn enclose<T>(
     }
     text.pop_if(|last| *last == b',');
     text.push(close);
+}
+
+/// Appends `units` with a point before its last `scale` digits.
+fn write_fixed(units: i64, scale: u8, text: &mut Vec<u8>) {
+    let (mut digits, scale) = (itoa::Buffer::new(), usize::from(scale));
+    let digits = digits.format(units.unsigned_abs()).as_bytes();
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+    text.extend((units < 0).then_some(b'-'));
+    text.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    text.extend((scale > 0).then_some(b'.'));
+    text.resize(text.len() + scale - fraction.len(), b'0');
+    text.extend_from_slice(fraction);
 }
 
 fn numbers<T: ArrowPrimitiveType>(array: &dyn Array) -> Result<ScalarBuffer<T::Native>, ArrowError> {

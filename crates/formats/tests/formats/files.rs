@@ -5,13 +5,14 @@ use std::io::Write;
 use std::path::Path;
 
 use bifrons_formats::input::InputFormat::{self, EventLines};
-use bifrons_formats::input::{Input, ReadError, ReadOptions, expand};
+use bifrons_formats::input::{Input, ReadError, ReadOptions, expand, hash};
 
 use crate::support::{read_bytes, read_input, show, static_graph};
 
 trials![
     compression_changes_neither_events_nor_hash,
     the_size_limit_counts_decompressed_bytes,
+    endless_expansion_is_refused,
     globs_give_files_in_order,
     relative_iris_resolve_against_the_file,
     formats_follow_extensions_and_media_types,
@@ -49,6 +50,12 @@ fn the_size_limit_counts_decompressed_bytes() {
     assert!(
         read_bytes(&bytes, EventLines, &ReadOptions { bytes_max: Some(10_000), ..static_graph() }).is_ok()
     );
+}
+
+fn endless_expansion_is_refused() {
+    let bomb = zstd::encode_all(&[b'x'; 1 << 20][..], 1).unwrap().repeat(100_000);
+    let result = hash(Input::new("bomb", &bomb[..]));
+    assert!(matches!(&result, Err(ReadError::TooLarge(cause)) if cause.contains("250 times")), "{result:?}");
 }
 
 fn globs_give_files_in_order() {

@@ -89,11 +89,9 @@ impl Segment {
         let mut summary = Summary::EMPTY;
         summary.position_span = run.cohort.unwrap_or(summary.position_span);
         let reservation = store.reserve_memory(run.bytes());
-        let groups = run.arrange(shape)?;
         let body = if let Some(reservation) = reservation {
-            let mut parts = Vec::new();
-            for group in groups {
-                let group = group?;
+            let (mut parts, groups) = (Vec::new(), run.as_groups(shape)?);
+            for group in groups.map_or_else(|| run.arrange(shape)?.collect(), Ok)? {
                 let bytes = columns::memory_bytes(&group);
                 let part = Part::in_memory(shape, group)?;
                 summary.include(part.statistics(), bytes);
@@ -101,7 +99,7 @@ impl Segment {
             }
             Body::Memory(Some(Arc::new(reservation)), parts)
         } else {
-            let mut groups = groups.peekable();
+            let mut groups = run.arrange(shape)?.peekable();
             let mut writer = SegmentWriter::new(shape, groups.peek().and_then(|first| first.as_ref().ok()))?;
             for group in groups {
                 let group = group?;

@@ -32,6 +32,7 @@ pub(crate) static LIBRARY: LazyLock<SessionState> = LazyLock::new(|| {
     options.execution.time_zone = Some("UTC".into());
     let scalars = SessionStateDefaults::default_scalar_functions()
         .into_iter()
+        .map(super::sizes::limited)
         .chain(crate::functions::all().map(Arc::new));
     let fields = Arc::new(Dialect) as Arc<dyn ExprPlanner>;
     SessionStateBuilder::new()

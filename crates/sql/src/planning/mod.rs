@@ -5,8 +5,10 @@ mod error;
 mod markers;
 mod names;
 mod node;
+mod reads;
 mod rewrite;
 mod seasons;
+mod sizes;
 mod table;
 mod windows;
 
@@ -29,6 +31,7 @@ pub(crate) use self::error::{explain, message};
 use self::names::Spellings;
 pub(crate) use self::names::unique;
 pub(crate) use self::node::{Clause, ClauseNode, Shape};
+pub(crate) use self::reads::reads;
 pub(crate) use self::table::{Origin, Provided};
 use crate::calendar::Length;
 use crate::{Catalog, Select, Table};

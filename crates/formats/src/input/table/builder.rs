@@ -9,7 +9,7 @@ use super::layout::Table;
 use super::scan::line_end;
 use super::syntax::{Cursor, Syntax};
 use super::{Envelope, dialect::Dialect};
-use crate::input::{InputFormat, ReadError, ReadOptions};
+use crate::input::{BadInput, InputFormat, ReadError, ReadOptions};
 
 const NAME: &str = "message";
 
@@ -35,13 +35,15 @@ pub struct TableBuilder {
     template: Table,
     /// That of the latest CSV.
     csv: Option<Syntax>,
+    /// Why a header among lines was refused. Nothing then tells what the cells of the later lines mean.
+    refused_header: Option<String>,
 }
 
 impl TableBuilder {
     /// An empty builder, if the options make sense.
     pub fn new(options: &ReadOptions) -> Result<Self, ReadError> {
         let table = Table::new(options, true)?;
-        Ok(Self { options: options.clone(), template: table.clone(), table, csv: None })
+        Ok(Self { options: options.clone(), template: table.clone(), table, csv: None, refused_header: None })
     }
 
     /// Takes on the schema that the stream has by now. It does nothing while the builder has rows, or if its
@@ -106,7 +108,7 @@ impl TableBuilder {
     }
 
     /// Adds whole lines, each as a message of its own, and counts their rows. A line that is refused is given to
-    /// `reject`. A header of CSV holds for all lines after it, in later calls too.
+    /// `reject`. A header of CSV holds for all lines after it, in later calls too. If it is refused, so are they.
     pub fn add_lines(
         &mut self,
         text: &[u8],
@@ -115,9 +117,10 @@ impl TableBuilder {
         mut reject: impl FnMut(&[u8], ReadError),
     ) -> u64 {
         let (first, mut cursor) = (self.len(), Cursor::new(text, 0, true));
-        while cursor.at < text.len() {
+        while cursor.at < text.len() && self.refused_header.is_none() {
+            let (is_opening, rows) = (format == InputFormat::Csv && self.csv.is_none(), self.len());
             let (outcome, start) = (self.add_fitting_lines(&mut cursor, format, envelope), cursor.at);
-            let Err(next) = outcome else { break };
+            let (Err(next), None) = (outcome, &self.refused_header) else { break };
             cursor.at = next.or_else(|| line_end(text, start)).unwrap_or(text.len());
             let line = text[start..cursor.at].trim_ascii_end();
             let outcome = match self.csv.as_ref().filter(|_| format == InputFormat::Csv) {
@@ -128,9 +131,33 @@ impl TableBuilder {
                 }
                 _ => self.add(line, format, envelope),
             };
-            outcome.err().into_iter().for_each(|error| reject(line, error));
+            if let Err(error) = outcome {
+                self.refused_header = self.header_fault(line, is_opening && self.len() == rows, &error);
+                reject(line, error);
+            }
+        }
+        if let Some(cause) = &self.refused_header {
+            let cause = format!("the header was refused: {cause}");
+            let lines = text[cursor.at..].split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
+            for line in lines.filter(|line| !line.is_empty()) {
+                reject(line, BadInput::new(NAME, None, line, &cause).into());
+            }
         }
         (self.len() - first) as u64
+    }
+
+    /// What is wrong with a line that was refused, if it was meant as a header.
+    fn header_fault(&self, line: &[u8], is_first: bool, error: &ReadError) -> Option<String> {
+        let Some(Syntax::Csv(dialect)) = &self.csv else { return None };
+        let is_open = is_first && dialect.header.is_none() && self.options.table.header.is_none();
+        match error {
+            ReadError::Bad(bad) if dialect.is_header(line) => Some(bad.cause.clone()),
+            _ if dialect.is_header(line) => Some(error.to_string()),
+            _ if is_open && dialect.could_be_header(line) => Some(
+                "it names no declared column; to take the cells in their order, set the option header to true".into(),
+            ),
+            _ => None,
+        }
     }
 
     /// Goes on until a record needs a closer look, and then says where the one after it starts, if it can.
@@ -144,8 +171,9 @@ impl TableBuilder {
         let is_raw = self.table.options.is_raw();
         let is_new_csv = format == InputFormat::Csv && self.csv.is_none() && !is_raw;
         if is_new_csv {
-            self.csv =
-                Some(Syntax::detect(cursor, format, &self.template).map_err(|_| None)?).filter(has_columns);
+            let syntax = Syntax::detect(cursor, format, &self.template);
+            self.refused_header = syntax.as_ref().err().map(|bad| bad.fault.cause().to_owned());
+            self.csv = Some(syntax.map_err(|_| None)?).filter(has_columns);
         }
         let syntax = match format {
             _ if is_raw => &Syntax::Raw,

@@ -69,6 +69,8 @@ pub(super) struct Column {
     pub declared: Option<DataType>,
     pub from: Option<Metadata>,
     pub decimal_mark: Option<u8>,
+    /// Whether its values are only checked. Its rows are then handed over as nulls.
+    pub is_unread: bool,
     /// For each row a number, the bits of a double, a dictionary's key, or the end of its text or items.
     values: Vec<i64>,
     nulls: Vec<Range<usize>>,
@@ -85,6 +87,7 @@ impl Column {
             declared: None,
             from: None,
             decimal_mark: None,
+            is_unread: false,
             values: Vec::new(),
             nulls: Vec::new(),
         }
@@ -150,6 +153,25 @@ impl Column {
     pub fn allow_large(&mut self) {
         if let (Kind::Integer(range), None) = (&mut self.kind, &self.declared) {
             *range = i64::MIN..=i64::MAX;
+        }
+    }
+
+    /// The paths of the columns that [are large](Self::is_large), among this one and those within it.
+    pub fn large_paths(&self) -> Vec<&str> {
+        match &self.kind {
+            Kind::List(items) => items.large_paths(),
+            Kind::Struct(record) => record.columns.iter().flat_map(Self::large_paths).collect(),
+            _ => Vec::from_iter(self.is_large().then_some(self.path.as_str())),
+        }
+    }
+
+    /// Makes those large again whose paths were.
+    pub fn restore_large(&mut self, was_large: &impl Fn(&str) -> bool) {
+        match &mut self.kind {
+            Kind::List(items) => items.restore_large(was_large),
+            Kind::Struct(record) => record.columns.iter_mut().for_each(|own| own.restore_large(was_large)),
+            _ if was_large(&self.path) => self.allow_large(),
+            _ => {}
         }
     }
 
@@ -234,7 +256,9 @@ impl Column {
         let not_text = || misfit(format!("{} is not UTF-8 text: save it as UTF-8", self.path));
         let too_long = || too_large("one batch holds over 1 GiB of text: send it in parts");
         let is_binary = matches!(self.kind, Kind::Other(_, DataType::Binary));
+        let is_text = || is_binary || bytes.is_ascii() || str::from_utf8(bytes).is_ok();
         let value = match &mut self.kind {
+            _ if self.is_unread && is_text() => 0,
             Kind::Dictionary(labels) => {
                 match (labels.batches_unchecked == 0).then(|| labels.texts.find(bytes)) {
                     Some(Some(key)) => key as usize,
@@ -247,7 +271,7 @@ impl Column {
                 }
             }
             Kind::Text(text) | Kind::Other(text, _) => {
-                if !(bytes.is_ascii() || is_binary || str::from_utf8(bytes).is_ok()) {
+                if !is_text() {
                     return not_text();
                 } else if text.len() + bytes.len() > TEXT_BYTES_MAX {
                     return too_long();
@@ -288,6 +312,9 @@ impl Column {
     pub fn finish(&mut self, rows: usize, data_type: &DataType) -> ArrayRef {
         if matches!(self.kind, Kind::Unknown) {
             return Arc::new(NullArray::new(rows));
+        } else if self.is_unread {
+            self.truncate(0);
+            return new_null_array(data_type, rows);
         }
         self.pad(rows);
         let nulls = self.take_nulls(rows);

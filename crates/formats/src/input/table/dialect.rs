@@ -74,12 +74,22 @@ impl Dialect {
         cursor.at = header.map_or(cursor.at, |row| row.end);
         Ok(Self { separator, names, header: header.map(|row| text[start..row.end].to_vec()) })
     }
+
     /// Whether a line has most of these names, as the header of another file or connection would.
     pub fn is_header(&self, line: &[u8]) -> bool {
         let is_among = |row: &Row, name: &str| row.cells.iter().any(|cell| is_same_name(cell, name));
         rows(line, 0, self.separator).first().is_some_and(|row| {
             2 * self.names.iter().filter(|name| is_among(row, name)).count() > self.names.len()
         })
+    }
+
+    /// Whether a line has a name for each cell, whichever names they are.
+    pub fn could_be_header(&self, line: &[u8]) -> bool {
+        let is_full = |row: &Row| row.filled() >= self.names.len().max(2) && row.has_names();
+        SEPARATORS
+            .iter()
+            .chain([&self.separator])
+            .any(|&separator| rows(line, 0, separator).first().is_some_and(is_full))
     }
 }
 

@@ -193,6 +193,17 @@ impl EventTime {
         }
     }
 
+    /// The indices that lead to its own column, and to each that it is made from.
+    pub fn paths(&self) -> Vec<&[usize]> {
+        let mut paths = vec![std::slice::from_ref(&self.column)];
+        match &self.source {
+            TimeSource::Fields(_, fields) => paths.extend(fields.iter().map(Vec::as_slice)),
+            TimeSource::Sum(_, indices) => paths.extend(indices.chunks(1)),
+            TimeSource::Column | TimeSource::Clock | TimeSource::Hidden => {}
+        }
+        paths
+    }
+
     /// What is wrong with a row that has no time.
     pub fn missing(&self, column: &Column) -> String {
         match &self.source {

@@ -8,22 +8,26 @@
 use std::io::{self, Read};
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
 use super::fault::{Fault, unbalanced};
 use super::layout::Table;
 use super::scan::count_lines;
 use super::syntax::{Cursor, Syntax};
+use super::totals::Totals;
 use super::{Envelope, lexer};
 use crate::input::chunks::Chunks;
 use crate::input::parallel::{Chunk, Parsed, Total, parse_in_order};
 use crate::input::source::Source;
-use crate::input::{BadInput, InputFormat, LINE_BYTES_MAX, ReadError, ReadOptions, Summary};
+use crate::input::{BadInput, InputFormat, LINE_BYTES_MAX, ReadError, ReadOptions, Summary, Timing};
 
 const CHUNK_BYTES: usize = 4 << 20;
 const SAMPLE_BYTES_MIN: usize = 32 << 10;
 /// How far to look for a value that settles whether `03/04/2024` is in March, or `1.234` above a thousand.
 const SAMPLE_BYTES_MAX: usize = 128 << 20;
+/// UTF-16 is held in memory.
+const UTF16_BYTES_MAX: usize = 256 << 20;
 
 /// What all chunks of an input share.
 struct Reading<'a> {
@@ -65,6 +69,11 @@ pub(in crate::input) fn read<E: From<ReadError>>(
     let chunks = Chunks::new(head[start..].chain(&mut *source), CHUNK_BYTES, LINE_BYTES_MAX);
     let mut total = Total { lines: count_lines(&head[..start]), ..Total::default() };
     let (mut rest, mut open_arrays, mut own) = (Vec::new(), 0, None);
+    let mut totals = (format == InputFormat::Csv && options.timing != Timing::Stated).then(Totals::default);
+    let mut pass_on = |batch| match &mut totals {
+        Some(totals) => totals.exchange(batch).map_or(Ok(()), &mut sink),
+        None => sink(batch),
+    };
     let cut = |text: &[u8]| Some(reading.syntax.cut(text, opening));
     let decode = |own: &mut Option<Revision>, chunk: Chunk<'_>| reading.decode(own, chunk);
     parse_in_order(name, chunks, cut, decode, |chunk, mut decoded| {
@@ -79,7 +88,7 @@ pub(in crate::input) fn read<E: From<ReadError>>(
         if let Some(table) = decoded.widened {
             *reading.current.lock() = Revision { number: decoded.revision + 1, table };
         }
-        total.add(decoded.parsed, &mut sink)?;
+        total.add(decoded.parsed, &mut pass_on)?;
         rest.extend_from_slice(&text[decoded.end..]);
         open_arrays += decoded.open_arrays;
         if rest.len() > LINE_BYTES_MAX {
@@ -93,9 +102,28 @@ pub(in crate::input) fn read<E: From<ReadError>>(
     if let Some(cause) = unbalanced(open_arrays) {
         return Err(ReadError::from(BadInput::new(name, None, b"", cause)).into());
     }
+    if let Some((batch, cause)) = totals.and_then(Totals::finish) {
+        if let Some(cause) = cause {
+            total.summary.skip(options.skip_bad, || BadInput::new(name, None, b"", &cause))?;
+            total.summary.events -= 1;
+        }
+        if batch.num_rows() > 0 {
+            sink(batch)?;
+        }
+    }
     let mut table = reading.current.into_inner().table;
     table.settle_without_rows().map_err(|cause| usage(name, &cause))?;
     Ok(Summary { hash: source.hash(), schema: table.schema(), ..total.summary })
+}
+
+/// The columns that the start of an input suggests.
+pub(in crate::input) fn guess(
+    source: &mut Source<'_>,
+    format: InputFormat,
+    options: &ReadOptions,
+) -> Result<Option<SchemaRef>, ReadError> {
+    let name = &source.name.clone();
+    Ok(Reading::sample(name, source, &mut Vec::new(), format, options)?.0.current.into_inner().table.schema())
 }
 
 /// Reads until `head` has `bytes` bytes, and says whether the input has ended. UTF-16, which only its byte order
@@ -107,7 +135,10 @@ fn fill(source: &mut Source<'_>, head: &mut Vec<u8>, bytes: usize) -> io::Result
         [0xFE, 0xFF, ..] => u16::from_be_bytes,
         _ => return Ok(head.len() < bytes),
     };
-    source.read_to_end(head)?;
+    if source.take(UTF16_BYTES_MAX as u64).read_to_end(head)? == UTF16_BYTES_MAX {
+        let cause = format!("UTF-16 has a limit of {} MiB: save it as UTF-8", UTF16_BYTES_MAX >> 20);
+        return Err(io::Error::other(ReadError::TooLarge(format!("{}: {cause}", source.name))));
+    }
     let units: Vec<_> = head.as_chunks().0.iter().copied().map(unit).collect();
     *head = String::from_utf16(&units).map_err(io::Error::other)?.into_bytes();
     Ok(true)

@@ -102,11 +102,10 @@ impl Decoder<'_> {
         let text = self.text;
         match text.get(at..).unwrap_or_default() {
             [b'"', rest @ ..]
-                if matches!(column.kind, Kind::Time)
-                    && let Some((time_ms, length)) = self.context.calendar.of_same_minute(rest)
+                if let Some((value, length)) = column.read_plain(rest, 0, Some(b'.'), self.context)
                     && rest.get(length) == Some(&b'"') =>
             {
-                column.push(row, time_ms).map(|()| at + length + 2)
+                column.push(row, value).map(|()| at + length + 2)
             }
             [b'"', ..] => {
                 let (content, end) = lexer::string(text, at, self.scratch)?;

@@ -16,7 +16,7 @@ use super::record::{COLUMNS_MAX, Record, is_same_name};
 use super::survey::Evidence;
 use super::times::Calendar;
 use super::widen::Widening;
-use super::{Envelope, LARGE_KEY, Metadata, NAME_KEY, TableOptions, column_name};
+use super::{Envelope, Metadata, NAME_KEY, Projection, TableOptions, column_name, large_key};
 use crate::input::{ReadError, ReadOptions, Timing};
 use crate::quads::TIME;
 
@@ -40,6 +40,8 @@ pub(super) struct Table {
     payload: Option<usize>,
     /// The other columns of metadata.
     metadata: Vec<usize>,
+    /// What its batches keep, if not all.
+    projection: Option<Arc<Projection>>,
     /// It has no fields until there is a time column.
     pub schema: SchemaRef,
     /// Grows whenever the table learns anything.
@@ -68,6 +70,7 @@ impl Table {
             default_time_ms: None,
             payload: None,
             metadata: Vec::new(),
+            projection: options.projection.clone(),
             schema: Arc::new(Schema::empty()),
             facts: 0,
         };
@@ -111,9 +114,7 @@ impl Table {
             if !self.root.is_closed && self.root.member(column_name(field).as_bytes()).is_none() {
                 let mut column = Column::new(column_name(field), None);
                 column.set_type(field.data_type(), false);
-                if field.metadata().contains_key(LARGE_KEY) {
-                    column.allow_large();
-                }
+                column.restore_large(&|path| field.metadata().contains_key(&large_key(path)));
                 self.root.add(column);
             }
         }
@@ -150,6 +151,9 @@ impl Table {
             return Err(format!("a table has at most {COLUMNS_MAX} columns: declare those that are wanted"));
         }
         let Some(time) = &self.time else { return Ok(()) };
+        if let Some(projection) = &self.projection {
+            self.root.project(Some(projection), &time.paths());
+        }
         let columns = self.root.columns.iter().enumerate();
         self.payload = columns.clone().position(|(_, column)| column.from == Some(Metadata::Payload));
         self.metadata = columns.clone().filter_map(|(index, column)| column.from.map(|_| index)).collect();
@@ -254,13 +258,19 @@ impl Table {
     pub fn finish(&mut self) -> RecordBatch {
         self.context.cells_left = CELLS_FREE;
         let schema = Arc::clone(&self.schema);
-        match std::mem::take(&mut self.rows) {
+        let batch = match std::mem::take(&mut self.rows) {
             0 => RecordBatch::new_empty(schema),
             rows => {
                 let columns = self.root.finish(rows, schema.fields());
                 RecordBatch::try_new(schema, columns).expect("the schema was made from these columns")
             }
-        }
+        };
+        self.narrow(batch)
+    }
+
+    /// A batch of the schema, without the columns that nobody reads.
+    pub fn narrow(&self, batch: RecordBatch) -> RecordBatch {
+        if self.projection.is_some() && self.time.is_some() { self.root.narrow(batch) } else { batch }
     }
 }
 
@@ -271,8 +281,6 @@ fn stored_field(column: &Column) -> Field {
         metadata.insert(NAME_KEY.to_owned(), column.name.clone());
         field = field.with_name(format!("_{}", column.name));
     }
-    if column.is_large() {
-        metadata.insert(LARGE_KEY.to_owned(), "true".to_owned());
-    }
+    metadata.extend(column.large_paths().into_iter().map(|path| (large_key(path), "true".to_owned())));
     field.with_metadata(metadata)
 }

@@ -9,8 +9,8 @@
 //! | Where a record and its values are | `syntax`, over `csv` with `dialect`, and `json` with `lexer` |
 //! | What a value means to its column | `cells`, with `numbers` and `times` |
 //! | Which columns there are | `survey`, then `widen` and `event_time` |
-//! | What they hold | `layout`, `record` and `column` |
-//! | Whole inputs, and messages | `file` and `parquet`, and `builder` |
+//! | What they hold | `layout`, `record` and `column`, with `projection` |
+//! | Whole inputs, and messages | `file` with `totals`, `parquet`, and `builder` |
 
 mod builder;
 mod cells;
@@ -26,16 +26,19 @@ mod lexer;
 mod numbers;
 mod options;
 pub(super) mod parquet;
+mod projection;
 mod record;
 mod scan;
 mod survey;
 mod syntax;
 mod times;
+mod totals;
 mod widen;
 
 use arrow::datatypes::Field;
 pub use builder::TableBuilder;
 pub use options::{DateOrder, DeclaredColumn, EpochUnit, Metadata, TableOptions};
+pub use projection::Projection;
 
 use super::Timing;
 use crate::time::RANGE_MS;
@@ -44,8 +47,12 @@ use crate::time::RANGE_MS;
 const NAME_KEY: &str = "name";
 /// In a field's metadata: it is the time of a static table.
 const HIDDEN_KEY: &str = "hidden";
-/// In a field's metadata: it has integers that would lose digits if it were widened.
-const LARGE_KEY: &str = "large";
+
+/// The key in a field's metadata which says that it, or the field within it that has this path, holds integers
+/// that would lose digits if it were widened.
+fn large_key(path: &str) -> String {
+    format!("large {path}")
+}
 
 /// The name by which the user knows a column of a table stream.
 pub fn column_name(field: &Field) -> &str {

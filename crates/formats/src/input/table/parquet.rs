@@ -6,11 +6,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, RecordBatchReader, StringArray,
-    StructArray, TimestampMillisecondArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StringArray, StructArray,
+    TimestampMillisecondArray, new_null_array,
 };
 use arrow::compute::{cast, filter, max, min};
-use arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, TimeUnit, TimestampMillisecondType};
+use arrow::datatypes::{
+    DataType, Field, Fields, Int64Type, Schema, SchemaRef, TimeUnit, TimestampMillisecondType,
+};
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
@@ -32,7 +35,7 @@ use crate::output::values::{Plain, Values};
 use crate::time;
 
 const BATCH_ROWS: usize = 128 * 1024;
-/// Parquet is read from its end, so a longer input waits in a temporary file.
+/// Parquet is read from its end, so a longer input that is no file waits in a temporary one.
 const MEMORY_BYTES_MAX: usize = 64 << 20;
 
 pub(in crate::input) fn read<E: From<ReadError>>(
@@ -41,12 +44,7 @@ pub(in crate::input) fn read<E: From<ReadError>>(
     mut sink: impl FnMut(RecordBatch) -> Result<(), E>,
 ) -> Result<Summary, E> {
     let (name, mut table) = (&source.name.clone(), Table::new(options, false)?);
-    let mut batches = open(source)?;
-    let fields = batches.schema().fields().clone();
-    let names: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
-    let evidence = Surveyor::new(None).of_type(&DataType::Struct(fields));
-    (options.table.check_present(&names).and_then(|()| table.widen(&evidence, None)))
-        .map_err(|cause| usage(name, &cause))?;
+    let mut batches = open(source, &mut table, options.skip_bad)?;
     let (mut summary, mut decoded_bytes) = (Summary { hash: source.hash(), ..Summary::default() }, 0);
     while let Some(batch) = guarded(name, || batches.next().transpose())? {
         table.begin(0, Envelope::of_clock(&options.timing).as_ref());
@@ -69,10 +67,23 @@ pub(in crate::input) fn read<E: From<ReadError>>(
         }
         summary.events += batch.num_rows() as u64;
         if batch.num_rows() > 0 {
-            sink(batch)?;
+            sink(table.narrow(batch))?;
         }
     }
     Ok(Summary { schema: table.schema(), ..summary })
+}
+
+/// The columns that a table would have with those of an input.
+pub(in crate::input) fn guess(
+    source: &mut Source<'_>,
+    options: &ReadOptions,
+) -> Result<Option<SchemaRef>, ReadError> {
+    let (name, mut table) = (&source.name.clone(), Table::new(options, false)?);
+    match source.file.take() {
+        Some(file) => reader(name, file, &mut table, false)?,
+        None => open(source, &mut table, false)?,
+    };
+    Ok(table.schema())
 }
 
 /// The library panics on some damaged files.
@@ -83,31 +94,56 @@ fn guarded<T, E: ToString>(name: &str, work: impl FnOnce() -> Result<T, E>) -> R
     })
 }
 
-fn open(source: &mut Source<'_>) -> Result<ParquetRecordBatchReader, ReadError> {
-    fn reader(bytes: impl ChunkReader + 'static) -> parquet::errors::Result<ParquetRecordBatchReader> {
-        // The writer's own layout of strings and lists is of no use here, and Parquet's dictionaries are.
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let found = ArrowReaderMetadata::load(&bytes, options)?;
-        let labels = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
-        let wanted = found.schema().fields().iter().map(|field| match field.data_type() {
-            DataType::Utf8 => Field::clone(field).with_data_type(labels.clone()),
-            _ => Field::clone(field),
-        });
-        let options =
-            ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(wanted.collect::<Fields>())));
-        let metadata = ArrowReaderMetadata::try_new(Arc::clone(found.metadata()), options)?;
-        ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata)
-            .with_batch_size(BATCH_ROWS)
-            .build()
-    }
+/// Reads all of `source`, for its hash, and widens `table` by its columns.
+fn open(
+    source: &mut Source<'_>,
+    table: &mut Table,
+    skip_bad: bool,
+) -> Result<ParquetRecordBatchReader, ReadError> {
     let (name, mut head) = (&source.name.clone(), Vec::new());
     let unreadable = |error| ReadError::unreadable(name, error);
+    if let Some(file) = source.file.take() {
+        source.skip_rest().map_err(unreadable)?;
+        return reader(name, file, table, skip_bad);
+    }
     if source.take(MEMORY_BYTES_MAX as u64).read_to_end(&mut head).map_err(unreadable)? < MEMORY_BYTES_MAX {
-        return guarded(name, || reader(bytes::Bytes::from(head)));
+        return reader(name, bytes::Bytes::from(head), table, skip_bad);
     }
     let mut file = tempfile::tempfile().map_err(unreadable)?;
     file.write_all(&head).and_then(|()| io::copy(source, &mut file)).map_err(unreadable)?;
-    guarded(name, || reader(file))
+    reader(name, file, table, skip_bad)
+}
+
+/// Leaves out the unread columns, unless a bad value in one of them would leave out its row.
+fn reader(
+    name: &str,
+    bytes: impl ChunkReader + 'static,
+    table: &mut Table,
+    skip_bad: bool,
+) -> Result<ParquetRecordBatchReader, ReadError> {
+    let metadata = guarded(name, || metadata(&bytes))?;
+    let fields = metadata.schema().fields().clone();
+    let names: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
+    let evidence = Surveyor::new(None).of_type(&DataType::Struct(fields));
+    (table.options.check_present(&names).and_then(|()| table.widen(&evidence, None)))
+        .map_err(|cause| usage(name, &cause))?;
+    let leaves = metadata.parquet_schema();
+    let is_read = |&leaf: &usize| skip_bad || !table.root.is_unread(leaves.column(leaf).path().parts());
+    let mask = ProjectionMask::leaves(leaves, (0..leaves.num_columns()).filter(is_read));
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata);
+    guarded(name, || builder.with_projection(mask).with_batch_size(BATCH_ROWS).build())
+}
+
+fn metadata(bytes: &impl ChunkReader) -> parquet::errors::Result<ArrowReaderMetadata> {
+    // The writer's own layout of strings and lists is of no use here, and Parquet's dictionaries are.
+    let found = ArrowReaderMetadata::load(bytes, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+    let labels = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
+    let wanted = found.schema().fields().iter().map(|field| match field.data_type() {
+        DataType::Utf8 => Field::clone(field).with_data_type(labels.clone()),
+        _ => Field::clone(field),
+    });
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(wanted.collect::<Fields>())));
+    ArrowReaderMetadata::try_new(Arc::clone(found.metadata()), options)
 }
 
 /// Gives one batch the table's types, and notes the rows that cannot have them.

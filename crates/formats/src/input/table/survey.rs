@@ -44,8 +44,6 @@ pub(super) struct Evidence {
     scalars: u64,
     /// A value that is missing beside numbers, and is text by itself.
     has_placeholder: bool,
-    /// A number that is not in a string.
-    has_bare_number: bool,
     tallies: [Tally; 2],
     /// The numbers that could be times since 1970.
     epochs: u64,
@@ -120,8 +118,9 @@ impl Surveyor {
         }
         column.scalars += 1;
         if self.observe_number(column, cell, origin) {
-            column.has_bare_number |= origin != Origin::String;
-        } else if origin != Origin::String && boolean(cell, false).is_some() {
+            return;
+        }
+        if origin != Origin::String && boolean(cell, false).is_some() {
             column.booleans += 1;
         } else {
             self.observe_date(column, cell.as_bytes());
@@ -228,7 +227,7 @@ impl Evidence {
     fn is_numeric(&self, decimal_mark: Option<u8>) -> bool {
         let tally = self.tally(decimal_mark);
         let is_identifier = tally.has_code || (tally.has_huge && !tally.has_fraction);
-        self.has_bare_number && !is_identifier && self.booleans == 0 && 2 * tally.numbers > self.scalars
+        !is_identifier && self.booleans == 0 && 2 * tally.numbers > self.scalars
     }
 
     /// Whether most values are times, so that the others are mistakes if this is the time column.

@@ -10,7 +10,8 @@ trials![
     names_are_made_distinct,
     a_missing_header_is_noticed,
     declared_columns_match_by_name_or_position,
-    a_broken_row_is_refused_or_skipped
+    a_broken_row_is_refused_or_skipped,
+    a_row_of_totals_is_no_data
 ];
 
 const CLEAN: &str = "time,road,speed\n2014-08-13T07:50:00,Århus,1250.5\n2014-08-14T07:55:00,Ring,3\n";
@@ -96,4 +97,19 @@ fn a_broken_row_is_refused_or_skipped() {
         let (_, summary) = batches(&file, Csv, &options("skip")).unwrap();
         assert_eq!((summary.events, summary.skipped, summary.first_skipped.unwrap().line), (3, 1, Some(4)));
     }
+}
+
+fn a_row_of_totals_is_no_data() {
+    let stations = "brand,pumps,price\nAral,4,1.71\nEsso,6,1.69\n";
+    for last in ["Total,10,\n", "Grand total:,,3.4\n\n", "SUMME,10,1.70"] {
+        let file = format!("{stations}{last}");
+        assert_refused(&file, Csv, "static", "so it is no data");
+        assert_refused(&file, Csv, "clock", "so it is no data");
+        assert_eq!(rows(&file, Csv, "static skip"), rows(stations, Csv, "static"));
+    }
+    for last in ["Total,8,1.75\n", "Shell,10,3.4\n"] {
+        assert_eq!(rows(format!("{stations}{last}"), Csv, "static").len(), 3);
+    }
+    let many_chunks = format!("name,n\n{}Total,90000\n", format!("{},1\n", "x".repeat(100)).repeat(90_000));
+    assert_refused(many_chunks, Csv, "static", "has the sum of n");
 }

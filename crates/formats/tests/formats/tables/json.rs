@@ -8,6 +8,7 @@ trials![
     every_layout_gives_the_same_rows,
     nested_values_keep_their_shape,
     values_of_mixed_shapes_are_kept_as_text,
+    numbers_in_quotes_are_numbers,
     escapes_are_undone,
     broken_json_is_refused_with_its_line,
     only_json_lines_can_skip_a_syntax_error,
@@ -40,9 +41,20 @@ fn nested_values_keep_their_shape() {
 fn values_of_mixed_shapes_are_kept_as_text() {
     let expected = [r#"{"v":"1.50"}"#, r#"{"v":"{\"a\": [1]}"}"#, r#"{"v":"true"}"#, r#"{"v":"on"}"#];
     assert_eq!(rows(r#"{"v":1.50} {"v":{"a": [1]}} {"v":true} {"v":"on"}"#, Json, "static"), expected);
-    assert_eq!(rows(r#"{"v":"17"} {"v":""}"#, Json, "static"), [r#"{"v":"17"}"#, r#"{"v":""}"#]);
     let deep = format!("{{\"v\":{}1{}}}", "[".repeat(100), "]".repeat(100));
     assert_eq!(rows(&deep, Json, "static")[0].replace('"', ""), deep.replace('"', ""));
+}
+
+fn numbers_in_quotes_are_numbers() {
+    let column = |values: &[&str], words| {
+        let file: String = values.iter().map(|value| format!(r#"{{"v":"{value}"}}"#)).collect();
+        rows(file, Json, words).join("").replace(r#"{"v":"#, "").replace('}', " ")
+    };
+    assert_eq!(column(&["9", "12.5", "", "-1e2"], "static"), "9.0 12.5 null -100.0 ");
+    assert_eq!(column(&["9", "9007199254740993"], "static"), "9 9007199254740993 ");
+    assert_eq!(column(&["20095", "01234"], "static"), r#""20095" "01234" "#);
+    assert_eq!(column(&["1,5"], "static"), r#""1,5" "#);
+    assert_eq!(column(&["1.10"], "static text=v"), r#""1.10" "#);
 }
 
 fn escapes_are_undone() {

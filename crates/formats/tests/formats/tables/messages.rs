@@ -12,6 +12,7 @@ trials![
     a_payload_is_kept_as_it_came,
     lines_are_rejected_one_by_one,
     a_header_holds_for_the_lines_after_it,
+    no_line_is_read_after_a_refused_header,
     a_builder_adopts_what_others_have_widened
 ];
 
@@ -118,6 +119,24 @@ fn a_header_holds_for_the_lines_after_it() {
         finish(&mut builder)[1..],
         [r#"{"ts":"05Z","zip":"0123","n":1.0}"#, r#"{"ts":"06Z","zip":"9","n":0.5}"#]
     );
+}
+
+fn no_line_is_read_after_a_refused_header() {
+    let declared = "ad:Int64 cost:Int64";
+    for (words, texts, stored, cause) in [
+        (declared, ["cots,ad\n5,1\n", "6,2\n"], 0, "the declared column cost is not among"),
+        (declared, ["price,id\n5,1\n", "6,2\n"], 0, "it names no declared column"),
+        ("", ["room,2.5\n", "hall,attic\nx,y\n"], 0, "this row holds values"),
+        ("ad:Int64 cost:Int64 n:Int64", ["ad,cost,n\n1,5,0\ncost,ad,m\n", "6,2,0\n"], 1, "column n is not"),
+    ] {
+        let (mut builder, mut causes) = (builder(words), Vec::new());
+        for text in texts {
+            builder.add_lines(text.as_bytes(), Csv, &ENVELOPE, |_, error| causes.push(error.to_string()));
+        }
+        assert_eq!(builder.len(), stored, "{texts:?}");
+        assert_eq!(causes.len(), texts.concat().lines().count() - 2 * stored, "{causes:?}");
+        assert!(causes.last().unwrap().contains(cause), "{causes:?}");
+    }
 }
 
 fn a_builder_adopts_what_others_have_widened() {

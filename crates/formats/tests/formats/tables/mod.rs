@@ -5,6 +5,7 @@ mod generated;
 mod json;
 mod messages;
 mod parquet;
+mod projection;
 mod schemas;
 mod typed;
 mod values;
@@ -25,6 +26,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         json::trials,
         messages::trials,
         parquet::trials,
+        projection::trials,
         schemas::trials,
         typed::trials,
         values::trials,

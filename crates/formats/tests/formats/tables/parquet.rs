@@ -19,7 +19,7 @@ trials![
     a_damaged_file_is_an_error
 ];
 
-fn file(batch: &RecordBatch) -> Vec<u8> {
+pub fn file(batch: &RecordBatch) -> Vec<u8> {
     let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
     writer.write(batch).unwrap();
     writer.into_inner().unwrap()

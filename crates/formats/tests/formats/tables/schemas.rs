@@ -87,9 +87,14 @@ fn later_input_keeps_to_the_stream() {
 }
 
 fn large_integers_never_become_doubles() {
-    let stream = schema(r#"{"ts":1700000000,"id":9007199254740993}"#, Json, "");
-    let error = append(stream, r#"{"ts":1700000000,"id":0.5}"#, Json, "").unwrap_err().to_string();
-    assert!(error.contains("too large to mix with fractions"), "{error}");
+    for shape in ["N", r#"{"a":{"b":N},"c":1}"#, "[N]", r#"[{"a":N}]"#] {
+        let record = |number| format!(r#"{{"ts":1700000000,"id":{}}}"#, shape.replace('N', number));
+        let stream = schema(&record("9007199254740993"), Json, "");
+        let error = append(stream, &record("0.5"), Json, "").unwrap_err().to_string();
+        assert!(error.contains("too large to mix with fractions"), "{error}");
+    }
+    let stream = schema(r#"{"ts":1700000000,"a":{"id":9007199254740993,"n":1}}"#, Json, "");
+    assert!(append(stream, r#"{"ts":1700000000,"a":{"n":0.5}}"#, Json, "").is_ok());
 }
 
 fn a_header_alone_has_a_schema() {

@@ -6,9 +6,14 @@ use arrow::array::*;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type, IntervalMonthDayNano};
 use bifrons_formats::input::InputFormat;
-use bifrons_formats::output::{OutputFormat, Shape, Writer};
+use bifrons_formats::output::{OutputFormat, Shape, WriteError, Writer};
 
-trials![every_type_has_its_json_and_its_csv, parquet_holds_every_type, a_table_aligns_numbers_to_the_right];
+trials![
+    every_type_has_its_json_and_its_csv,
+    parquet_holds_every_type,
+    a_table_aligns_numbers_to_the_right,
+    all_cores_write_what_one_does
+];
 
 fn write(batch: &RecordBatch, format: OutputFormat) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new(), format, Shape::Rows, &batch.schema()).unwrap();
@@ -36,6 +41,14 @@ fn samples() -> Vec<(ArrayRef, &'static str, &'static str)> {
         (from_text("0.1", "Float32"), "0.1", "0.1"),
         (from_text("NaN", "Float64"), "null", "NaN"),
         (from_text("-0.5", "Decimal128(5,2)"), "-0.50", "-0.50"),
+        (from_text("120.034", "Decimal128(20,3)"), "120.034", "120.034"),
+        (from_text("-12", "Decimal128(20,0)"), "-12", "-12"),
+        (
+            from_text("0.003", "Decimal128(38,30)"),
+            "0.003000000000000000000000000000",
+            "0.003000000000000000000000000000",
+        ),
+        (from_text("a long text with a \\", "Utf8"), r#""a long text with a \\""#, "a long text with a \\"),
         (from_text("=1+1", "Utf8View"), "\"=1+1\"", "'=1+1"),
         (from_text("a,\"b", "Dictionary(UInt8,Utf8)"), r#""a,\"b""#, r#""a,""b""#),
         (from_text("2024-01-31", "Date32"), "\"2024-01-31\"", "2024-01-31"),
@@ -89,4 +102,27 @@ fn a_table_aligns_numbers_to_the_right() {
     let text = write(&RecordBatch::try_from_iter(columns).unwrap(), OutputFormat::Table);
     assert_eq!(String::from_utf8(text).unwrap(), "speed  road\n-----  -------\n  1.5  a\n       \\u{1b}b\n");
     assert!(OutputFormat::SparqlJson.check(Shape::Rows).is_err());
+}
+
+fn all_cores_write_what_one_does() {
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..20_000));
+    let batch = RecordBatch::try_from_iter([("n", cast(&numbers, &DataType::Utf8).unwrap())]).unwrap();
+    for (format, shape) in [
+        (OutputFormat::Csv, Shape::Rows),
+        (OutputFormat::Csv, Shape::Solutions),
+        (OutputFormat::JsonLines, Shape::Rows),
+        (OutputFormat::Table, Shape::Rows),
+    ] {
+        let writer = || Writer::new(Vec::new(), format, shape, &batch.schema()).unwrap();
+        let parts = || [(0, 3), (3, 0), (3, 19_997)].map(|(start, rows)| Ok(batch.slice(start, rows)));
+        let (mut one, mut all) = (writer(), writer());
+        one.write(&batch).unwrap();
+        assert_eq!(all.write_all::<WriteError>(parts().into_iter()).unwrap(), 20_000);
+        assert!(all.finish().unwrap() == one.finish().unwrap(), "{format}");
+
+        let failure = Err(WriteError::Format("midway".into()));
+        let endless =
+            parts().into_iter().chain([failure]).chain(std::iter::repeat_with(|| Ok(batch.clone())));
+        assert_eq!(writer().write_all(endless).unwrap_err().to_string(), "midway");
+    }
 }

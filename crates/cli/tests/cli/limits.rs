@@ -1,0 +1,79 @@
+//! What passes a limit is refused by name, and disturbs nothing else.
+
+use serde_json::{Value, json};
+
+use crate::server::{Reply, Server};
+use crate::sql::{bifrons, complaint, folder_with};
+
+crate::server::tests! {
+    long_and_deep_queries_are_refused,
+    a_function_cannot_fill_the_memory,
+    a_query_ends_at_its_timeout,
+    a_run_keeps_to_its_memory_limit,
+}
+
+fn ask(server: &Server, language: &str, text: &str) -> Reply {
+    server.post("/api/query", json!({language: text}))
+}
+
+#[track_caller]
+fn assert_well(server: &Server) {
+    assert_eq!(ask(server, "sql", "SELECT 1 AS n").lines(), [json!({"n": 1})]);
+}
+
+fn long_and_deep_queries_are_refused() {
+    let server = Server::start(&[]);
+    let nested = |open: &str, close: &str| format!("{}1{}", open.repeat(20_000), close.repeat(20_000));
+    let chain = |link: &str| format!("1{}", link.repeat(20_000));
+    for (language, text, limit) in [
+        ("sql", format!("SELECT {}", nested("(", ")")), "more than 40 deep"),
+        ("sql", format!("SELECT {}", chain(" + 1")), "more than 500 operators"),
+        ("sql", format!("SELECT {}", chain(" = 1 OR 1")), "more than 500 operators"),
+        ("sql", format!("SELECT {}", chain(" UNION ALL SELECT 1")), "more than 256 branches"),
+        ("sql", format!("SELECT '{}'", "x".repeat(1 << 20)), "1 MiB"),
+        ("janusql", format!("ASK {{ FILTER({}) }}", nested("(", ")")), "more than 64"),
+        ("janusql", format!("ASK {{ FILTER({}) }}", chain(" + 1")), "more than"),
+        ("promql", nested("(", ")"), "128"),
+        ("promql", chain(" + 1"), "128"),
+    ] {
+        ask(&server, language, &text).refused(400, limit);
+    }
+    assert_well(&server);
+}
+
+fn a_function_cannot_fill_the_memory() {
+    let server = Server::start(&[]);
+    for call in [
+        "range(10000000000)",
+        "generate_series(10000000000, 1, -1)",
+        "generate_series(TIMESTAMP '2000-01-01', TIMESTAMP '2100-01-01', INTERVAL '1 millisecond')",
+        "repeat('ab', 1000000000)",
+        "lpad('', 2000000000)",
+        "list_repeat(1, 2000000000)",
+        "array_resize([1], 2000000000)",
+    ] {
+        ask(&server, "sql", &format!("SELECT {call} IS NULL")).refused(422, "limit of 256 MiB");
+    }
+    let small =
+        ask(&server, "sql", "SELECT range(1, 6, 2) AS r, lpad('7', 3, '0') AS p, repeat(NULL, 2) AS n");
+    assert_eq!(small.lines(), [json!({"r": [1, 3, 5], "p": "007", "n": Value::Null})]);
+}
+
+fn a_query_ends_at_its_timeout() {
+    let server = Server::start(&["--query-timeout", "200ms"]);
+    let numbers: Vec<_> = (0..1000).map(|n| n.to_string()).collect();
+    let product = ["a", "b", "c", "d"].map(|name| format!("VALUES ?{name} {{ {} }}", numbers.join(" ")));
+    let endless = format!("SELECT * {{ {} FILTER(?a + ?b + ?c + ?d < 0) }}", product.join(" "));
+    ask(&server, "janusql", &endless).refused(422, "limit of 200ms");
+}
+
+fn a_run_keeps_to_its_memory_limit() {
+    let rows: String = (0..2000).map(|n| format!("{},{n}\n", 1_700_000_000 + n)).collect();
+    let folder = folder_with(&[("e.csv", &format!("ts,n\n{rows}"))]);
+    let run = "run --input e=e.csv --memory-limit 4MiB -f csv -e";
+    let pairs = "SELECT count(*) FROM (SELECT DISTINCT x.n, y.n AS m FROM e x, e y)";
+    assert!(complaint(folder.path(), run, &[pairs]).contains("--memory-limit"));
+    // The input does not fit either, and waits on disk.
+    let run = run.replace("4MiB", "32KiB");
+    assert_eq!(bifrons(folder.path(), &run, &["SELECT n FROM e WHERE n > 1998"]), "n\n1999\n");
+}
