@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bucket::{BucketOptions, BucketSegments, is_bucket};
 use crate::envelope::{self, Cursor};
 use crate::error::{Error, Result};
 use crate::files::Files;
@@ -54,20 +55,27 @@ impl Snapshot {
         let mut out = Vec::new();
         let parts = held.iter().map(|parts| parts.len()).collect();
         envelope::write_header(&Header { location: location.transpose()?, parts }, &mut out)?;
-        envelope::write_bytes(&manifest::encode(&state, 0)?, &mut out);
+        envelope::write_bytes(&manifest::encode(&state, 0, None)?, &mut out);
         for part in held.into_iter().flatten() {
             envelope::write_batch(&part.read_all()?, &mut out)?;
         }
         zstd::encode_all(&out[..], COMPRESSION_LEVEL).map_err(Error::internal)
     }
 
-    /// The snapshot of [`to_parcel`](Self::to_parcel). Its store must be where it is for the sender.
+    /// The snapshot of [`to_parcel`](Self::to_parcel). Its store must be where it is for the sender. A bucket is
+    /// reached by the `AWS_*` variables of this process.
     pub fn from_parcel(parcel: &[u8]) -> Result<Self> {
         let bytes = zstd::decode_all(parcel).map_err(Error::internal)?;
         let mut cursor = Cursor(&bytes);
         let Header { location, parts } = cursor.header()?;
-        let files = location.as_deref().map_or_else(|| Ok(Files::scratch()), Files::for_reading)?;
-        let (store, mut counts) = (SegmentStore::new(files, 0), parts.into_iter());
+        let store = match location {
+            Some(url) if is_bucket(&url) => {
+                SegmentStore::in_bucket(Files::scratch(), BucketSegments::at(&url, &BucketOptions::DEFAULT)?)
+            }
+            Some(folder) => SegmentStore::new(Files::for_reading(&folder)?, 0),
+            None => SegmentStore::new(Files::scratch(), 0),
+        };
+        let mut counts = parts.into_iter();
         let (mut state, _) = manifest::decode(cursor.bytes()?, Path::new("a parcel"), &store)?;
         for stream in Arc::make_mut(&mut state.streams).values_mut().map(Arc::make_mut) {
             let restore = |(segment, count): (&Arc<Segment>, usize)| {

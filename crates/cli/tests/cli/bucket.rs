@@ -107,7 +107,7 @@ fn a_server_moves_to_another_machine(s3: &S3) {
 fn a_kill_in_an_outage_loses_nothing(s3: &S3) {
     let mut server = serve(s3, &[]);
     server.run_query("sums", &sum_query("readings"));
-    let mut outage = |events: std::ops::Range<u64>, is_killed| {
+    let mut outage = |events: std::ops::Range<u64>, is_killed: bool| {
         s3.interfere(|_| Fault::Refuse(503));
         server.append("readings", numbered(events.clone())).ok();
         eventually("the outage to show", || (server.get("/health").status == 503).then_some(()));

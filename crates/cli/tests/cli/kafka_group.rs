@@ -32,14 +32,13 @@ mod in_a_folder {
 }
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, fn(&S3)); 2] = [
-        ("stage_4_loses_and_repeats_nothing", stage_4_loses_and_repeats_nothing),
-        (
-            "an_outage_and_a_frozen_member_take_no_result_back",
+    let in_a_bucket = [
+        with_s3("kafka_group::stage_4_loses_and_repeats_nothing", stage_4_loses_and_repeats_nothing),
+        with_s3(
+            "kafka_group::an_outage_and_a_frozen_member_take_no_result_back",
             an_outage_and_a_frozen_member_take_no_result_back,
         ),
     ];
-    let in_a_bucket = tests.map(|(name, test)| with_s3(format!("kafka_group::{name}"), test));
     in_a_folder::trials().into_iter().chain(in_a_bucket).collect()
 }
 

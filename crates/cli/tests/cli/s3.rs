@@ -194,7 +194,7 @@ impl Weed {
         curl.args(if body.is_empty() { &[][..] } else { &["--data-binary", "@-"] });
         curl.arg(format!("http://127.0.0.1:{}/{BUCKET}/{key}", self.port).trim_end_matches('/'));
         let mut curl = curl.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        curl.stdin.take()?.write_all(body).unwrap();
+        curl.stdin.take().unwrap().write_all(body).unwrap();
         Some(curl.wait_with_output().unwrap()).filter(|it| it.status.success()).map(|it| it.stdout)
     }
 }

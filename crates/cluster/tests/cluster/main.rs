@@ -1,10 +1,13 @@
 //! A scheduler and executors, as processes on loopback.
 
 mod aarhus;
+mod bucket;
 mod division;
 mod gate;
 mod mistakes;
 mod rig;
+#[path = "../../../cli/tests/cli/s3.rs"]
+mod s3;
 #[allow(dead_code, reason = "it is shared with the tests of the library")]
 #[path = "../../../bifrons/tests/library/script.rs"]
 mod script;
@@ -19,7 +22,8 @@ use libtest_mimic::{Arguments, Trial};
 const CLUSTER: &str = env!("CARGO_BIN_EXE_bifrons-cluster");
 
 fn main() -> ExitCode {
-    let trials = [aarhus::trials(), division::trials(), mistakes::trials(), scripts::trials()];
+    let trials =
+        [aarhus::trials(), bucket::trials(), division::trials(), mistakes::trials(), scripts::trials()];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
 

@@ -54,6 +54,8 @@ impl Drop for Process {
 pub struct Rig {
     pub scheduler: Process,
     pub address: String,
+    /// The variables that its executors are given.
+    pub env: Vec<(&'static str, String)>,
     folder: TempDir,
 }
 
@@ -61,7 +63,12 @@ impl Rig {
     pub fn start() -> Result<Self> {
         let scheduler =
             Process::start(Command::new(CLUSTER).args(["scheduler", "--port=0", "--log-level=info"]))?;
-        Ok(Self { address: scheduler.says("listens on ")?, scheduler, folder: tempfile::tempdir()? })
+        Ok(Self {
+            address: scheduler.says("listens on ")?,
+            scheduler,
+            env: Vec::new(),
+            folder: tempfile::tempdir()?,
+        })
     }
 
     pub fn client(&self) -> Result<Client> {
@@ -94,7 +101,8 @@ impl Rig {
 
     fn executor_of(&self, scheduler: &str) -> Result<Process> {
         let flags = ["executor", "--scheduler", scheduler, "--cores=1", "--log-level=info", "--work-dir"];
-        let executor = Process::start(Command::new(CLUSTER).args(flags).arg(self.folder.path()))?;
+        let executor =
+            Process::start(Command::new(CLUSTER).args(flags).arg(self.folder.path()).envs(self.env.clone()))?;
         executor.says("registration succeed")?;
         Ok(executor)
     }

@@ -54,7 +54,8 @@ impl Tail {
         &self,
         question: impl Fn(&BaseConsumer<Watcher>, &str) -> KafkaResult<A> + Send + 'static,
     ) -> Result<All> {
-        let consumer = Client::new(&self.cluster.configure(&PROPERTIES), Watcher::default())?;
+        let consumer: Client<BaseConsumer<Watcher>> =
+            Client::new(&self.cluster.configure(&PROPERTIES), Watcher::default())?;
         let topics = self.topics.clone();
         let answers =
             consumer.ask(move |consumer| topics.iter().map(|topic| question(consumer, topic)).collect());

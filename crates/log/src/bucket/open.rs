@@ -40,7 +40,7 @@ struct Found {
 
 /// The store as its newest manifest has it. Its segments are kept for as long as any is in use.
 pub(crate) fn open_for_reading(location: &Path, options: &BucketOptions) -> Result<Snapshot> {
-    let segments = BucketSegments::new(Client::new(location, &options.settings)?, options);
+    let segments = BucketSegments::at(location, options)?;
     let store = SegmentStore::in_bucket(Files::scratch(), segments.clone());
     let found = find(&segments.client, &store)?.ok_or_else(|| Error::Missing(location.to_owned()))?;
     segments.pin(found.custody.generation);
@@ -49,7 +49,7 @@ pub(crate) fn open_for_reading(location: &Path, options: &BucketOptions) -> Resu
 
 /// Becomes the store's one writer, creating it if need be.
 pub(crate) fn open_for_writing(location: &Path, options: &BucketOptions) -> Result<Recovered> {
-    let segments = BucketSegments::new(Client::new(location, &options.settings)?, options);
+    let segments = BucketSegments::at(location, options)?;
     let client = &segments.client;
     let folder = local_folder(client, options)?;
     let (files, lock) = Files::for_writing(&folder).map_err(|error| match error {

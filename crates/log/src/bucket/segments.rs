@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -67,10 +67,11 @@ impl Piece {
 }
 
 impl BucketSegments {
-    pub(super) fn new(client: Client, options: &BucketOptions) -> Arc<Self> {
+    /// This sends nothing.
+    pub fn at(location: &Path, options: &BucketOptions) -> Result<Arc<Self>> {
         let folder = options.cache_folder().filter(|_| options.cache_bytes > 0);
-        Arc::new(Self {
-            client,
+        Ok(Arc::new(Self {
+            client: Client::new(location, &options.settings)?,
             grace: options.grace,
             cache: folder.map(|folder| Cache::new(folder, options.cache_bytes)),
             block_bytes: (options.cache_bytes / CACHE_BLOCKS_MIN).clamp(BLOCK_BYTES_MIN, BLOCK_BYTES_MAX),
@@ -80,7 +81,11 @@ impl BucketSegments {
             expected: Mutex::default(),
             abandoned: Mutex::default(),
             lease: OnceLock::new(),
-        })
+        }))
+    }
+
+    pub fn location(&self) -> PathBuf {
+        self.client.location.to_path_buf()
     }
 
     pub fn path(&self, number: u64) -> PathBuf {

@@ -122,7 +122,7 @@ impl SegmentFile {
 
     /// Where another process finds its store, if it can.
     pub fn location(&self) -> Option<PathBuf> {
-        self.store.files.location()
+        self.store.bucket.as_ref().map_or_else(|| self.store.files.location(), |it| Some(it.location()))
     }
 
     /// The columns as they were written, and the statistics of each row group.

@@ -68,7 +68,7 @@ impl Store {
     /// The evaluator of a continuous query, whose plan has been through bytes.
     pub fn continuous(&self, text: &str, step_ms: i64, live: bool) -> Result<Evaluator> {
         let bytes = self.compile(text, Timing::Every { step_ms })?.plan().to_bytes()?;
-        let plan = Plan::from_bytes(&bytes, Arc::new(Promql::default()))?;
+        let plan = Plan::from_bytes(&bytes, |_| Arc::new(Promql::default()))?;
         Ok(Evaluator::new(plan, bifrons_engine::Options { live, ..Default::default() }))
     }
 

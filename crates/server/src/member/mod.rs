@@ -77,7 +77,7 @@ impl Member {
             location: settings.data.clone(),
             bucket: BucketOptions { take_over: true, ..settings.bucket() },
             planning,
-            memory: Store::scratch().with_memory_limit(Limits::new(settings.memory_limit).memory_bytes),
+            memory: Store::scratch().with_memory_limit(Limits::new(settings).memory_bytes),
             pipeline,
             connections,
             keyed,
