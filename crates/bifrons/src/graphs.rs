@@ -8,7 +8,7 @@ use arrow::datatypes::Int32Type;
 use bifrons_engine::{Events, Span};
 use bifrons_formats::input::{InputFormat, Timing};
 use bifrons_formats::quads;
-use bifrons_log::Kind;
+use bifrons_log::{Commit, Kind};
 use bifrons_term::spelling::Spelled;
 use bifrons_term::{Term, column};
 use hashbrown::HashSet;
@@ -17,11 +17,18 @@ use oxrdf::NamedNode;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::error::Result;
+use crate::live::graphs_in_use;
 use crate::load::{LoadOptions, Loaded, Source};
 use crate::store::Store;
-use crate::streams::quads_spec;
+use crate::streams::{copy, quads_spec};
 
 pub(crate) const STATIC_STREAM: &str = "bifrons:graphs";
+const EARLIER_PREFIX: &str = "bifrons:graphs:";
+
+/// The stream that has the static graphs as they were under this id, while a query compares with them.
+pub(crate) fn earlier_name(id: u64) -> String {
+    format!("{EARLIER_PREFIX}{id}")
+}
 
 impl Store {
     /// Stores static graphs, each source into the graph of that name or else the default one. A source that
@@ -69,8 +76,25 @@ impl Store {
                 ids(&batch[quads::GRAPH]).into_iter().map(|graph| !replaced.contains(&graph)),
             )?)?;
         }
+        self.keep_earlier_graphs()?;
         loader.commit(bifrons_log::LoadOptions { receipts: Vec::new(), replace: true })?;
         Ok(loaded)
+    }
+
+    /// Copies the graphs that are about to be replaced if a query may need them, and deletes those that none does.
+    fn keep_earlier_graphs(&self) -> Result<()> {
+        let snapshot = self.log.snapshot();
+        let in_use = graphs_in_use(&snapshot)?;
+        let needed = in_use.iter().flatten().map(|&id| earlier_name(id)).collect_vec();
+        for name in snapshot.streams().map(|stream| stream.name()) {
+            if name.starts_with(EARLIER_PREFIX) && needed.iter().all(|needed| needed != name) {
+                self.log.append(Commit::new().delete_stream(name)).wait()?;
+            }
+        }
+        match snapshot.stream(STATIC_STREAM).filter(|_| in_use.is_some()) {
+            Some(graphs) => copy(graphs, Span::ALWAYS, u64::MAX, &self.log, &earlier_name(graphs.id())),
+            None => Ok(()),
+        }
     }
 
     /// The static graphs that hold triples, each with their number. The default graph has no name, and is first.

@@ -12,14 +12,17 @@ use hashbrown::HashSet;
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
+use crate::grown::{Growth, Known};
 use crate::projected::Keep;
-use crate::repeats;
 use crate::store::Store;
 use crate::streams::{Decoding, StreamKind, check_name, quads_spec, spec_of};
+use crate::{records, repeats};
 
 /// Something to load: plain, gzip or zstd.
 pub struct Source<'a> {
     name: String,
+    /// By what a later load finds out that it has grown.
+    file: Option<String>,
     origin: Origin<'a>,
 }
 
@@ -32,12 +35,23 @@ impl<'a> Source<'a> {
     /// A file, or standard input for `-`. Without a `format`, its extension tells.
     pub fn path(path: impl Into<PathBuf>, format: Option<InputFormat>) -> Self {
         let path = path.into();
-        Self { name: path.display().to_string(), origin: Origin::Path(path, format) }
+        Self {
+            name: path.display().to_string(),
+            file: input::file_iri(&path).filter(|_| path.is_file()),
+            origin: Origin::Path(path, format),
+        }
     }
 
     /// Any reader or slice of bytes, under the name that errors will give it.
     pub fn reader(name: &str, reader: impl Read + 'a, format: InputFormat) -> Self {
-        Self { name: name.to_owned(), origin: Origin::Reader(Input::new(name, reader), format) }
+        Self { name: name.to_owned(), file: None, origin: Origin::Reader(Input::new(name, reader), format) }
+    }
+
+    /// Names the file that this is, in place of the `file:` IRI of a path. If a stream has had a file of this name
+    /// which has since grown at its end, only the further rows are stored.
+    #[must_use]
+    pub fn known_as(self, file: String) -> Self {
+        Self { file: Some(file), ..self }
     }
 
     /// Gives each batch to `sink`, and counts what it skipped in `loaded`.
@@ -90,7 +104,7 @@ pub struct LoadOptions {
 /// How a stream knows that it has had a load before.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Repeats {
-    /// By the content of each source.
+    /// By the content of each source, or of the beginning of [a file that has grown](Source::known_as).
     #[default]
     SameContent,
     /// By this idempotency key, which [appends](crate::live::Append::idempotency_key) share.
@@ -125,19 +139,7 @@ impl Store {
     ///
     /// When this returns, they are durable. If it fails or is killed, nothing of any source is stored.
     pub fn load(&self, stream: &str, sources: Vec<Source<'_>>, options: &LoadOptions) -> Result<Loaded> {
-        Ok(self.load_after(stream, sources, 0, options)?.0)
-    }
-
-    /// The same without the first `known_rows` rows. It also tells how many rows it has read.
-    pub(crate) fn load_after(
-        &self,
-        stream: &str,
-        sources: Vec<Source<'_>>,
-        known_rows: u64,
-        options: &LoadOptions,
-    ) -> Result<(Loaded, u64)> {
-        let (mut filling, mut loaded) =
-            (Filling { known_rows, ..Filling::new(self, stream, options)? }, Loaded::default());
+        let (mut filling, mut loaded) = (Filling::new(self, stream, options)?, Loaded::default());
         let _loading = self.activity.loading(stream);
         let by_content = options.repeats == Repeats::SameContent;
         let (snapshot, several) = (self.log.snapshot(), by_content && sources.len() > 1);
@@ -165,13 +167,17 @@ impl Store {
         if let Repeats::SameKey(key) = &options.repeats {
             receipts.push(key_receipt(key));
         }
-        let read_rows = filling.read_rows;
+        let files = filling.files.clone();
         let outcome = filling.commit(bifrons_log::LoadOptions { receipts, replace: false })?;
         loaded.events = outcome.events;
         if outcome.repeated {
             loaded.repeated.extend(names);
+            // The stream has had this content under another name.
+            self.log
+                .append(files.into_iter().fold(Commit::new(), |all, (key, known)| all.put(key, known)))
+                .wait()?;
         }
-        Ok((loaded, read_rows))
+        Ok(loaded)
     }
 
     /// Stores a table without times, which SQL can join with streams. The sources replace what it held before.
@@ -199,9 +205,10 @@ struct Filling<'a> {
     stream: &'a str,
     format: Option<InputFormat>,
     options: LoadOptions,
-    /// How many rows have been read, and how many of the first are left out.
-    read_rows: u64,
+    /// How many of the next rows the stream has already.
     known_rows: u64,
+    /// The records of how much it has read of each file.
+    files: Vec<(String, Vec<u8>)>,
     event_key: Vec<String>,
     seen_keys: HashSet<u128>,
     loader: Option<Loader>,
@@ -221,8 +228,8 @@ impl<'a> Filling<'a> {
             stream,
             format,
             options: LoadOptions { read, ..options.clone() },
-            read_rows: 0,
             known_rows: 0,
+            files: Vec::new(),
             event_key,
             seen_keys: HashSet::new(),
             loader: None,
@@ -237,13 +244,28 @@ impl<'a> Filling<'a> {
             (Ok(InputFormat::EventLines) | Err(_), Some(declared)) => Ok(declared),
             (told, _) => told,
         };
-        let (input, format) = source.open(format_of, &options)?;
+        let is_noted =
+            options.repeats == Repeats::SameContent && !matches!(options.read.timing, Timing::Static { .. });
+        let (name, file) = (source.name.clone(), source.file.clone().filter(|_| is_noted));
+        let path = if let Origin::Path(path, _) = &source.origin { Some(path.clone()) } else { None };
+        let (mut input, format) = source.open(format_of, &options)?;
+        if let Some(file) = &file
+            && let Some(known) = Known::find(&self.store.log.snapshot(), self.stream, file)?
+        {
+            let has_grown;
+            (has_grown, input) = match path {
+                Some(path) => (known.growth(&path)? != Growth::Changed, input),
+                None => known.begins(&name, input)?,
+            };
+            self.known_rows = if has_grown { known.rows } else { 0 };
+        }
         let is_guess = matches!(self.store.keep, Keep::Columns);
         if format.is_metrics() && !is_guess {
             let mut writer = self.samples.take().unwrap_or_else(|| Writer::new(&self.store.log, self.stream));
             let loader = self.loader(bifrons_metrics::spec)?;
             let summary = crate::metrics::load(input, format, &options.read, &mut writer, loader)?;
             self.samples = Some(writer);
+            self.note(file, &summary);
             return Ok(loaded.count(summary));
         }
         let summary = match is_guess {
@@ -252,6 +274,7 @@ impl<'a> Filling<'a> {
             }
             false => loaded.count(input::read(input, format, &options.read, |batch| self.push(batch))?),
         };
+        self.note(file, &summary);
         if let Some(schema) = &summary.schema {
             if options.read.projection.is_none() {
                 self.push(RecordBatch::new_empty(Arc::clone(schema)))?;
@@ -261,10 +284,19 @@ impl<'a> Filling<'a> {
         Ok(summary)
     }
 
+    /// Ends a source, and notes how much has been read of its `file`.
+    fn note(&mut self, file: Option<String>, summary: &Summary) {
+        self.known_rows = 0;
+        if let Some(file) = file.filter(|_| summary.events > 0) {
+            let key = records::key(&records::files(self.stream), &file);
+            self.files.push((key, records::encode(&Known::of(summary))));
+        }
+    }
+
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
         let (spec, rows) = (spec_of(batch.schema_ref()), batch.num_rows());
-        let known = self.known_rows.saturating_sub(self.read_rows).min(rows as u64) as usize;
-        self.read_rows += rows as u64;
+        let known = self.known_rows.min(rows as u64) as usize;
+        self.known_rows -= known as u64;
         let mut batches = vec![batch.slice(known, rows - known)];
         if !self.event_key.is_empty() && self.kind(&spec)? != StreamKind::StaticTable {
             let snapshot = self.store.log.snapshot_unsynced();
@@ -311,6 +343,7 @@ impl<'a> Filling<'a> {
             let existing = log.snapshot_unsynced().stream(self.stream).map(|it| it.spec().clone());
             log.loader(self.stream, existing.unwrap_or_else(|| quads_spec(Kind::Quads)))
         });
+        self.files.into_iter().for_each(|(key, known)| loader.put(key, known));
         let Some(writer) = self.samples else { return Ok(loader.commit(options)?) };
         // Encoding comes first, so that other writers do not wait for it.
         loader.staged()?;
@@ -319,7 +352,7 @@ impl<'a> Filling<'a> {
     }
 }
 
-fn receipt(hash: u128) -> String {
+pub(crate) fn receipt(hash: u128) -> String {
     format!("file:{hash:032x}")
 }
 

@@ -106,14 +106,26 @@ impl Query {
 
     pub(crate) fn new(prepared: Prepared) -> Result<Self> {
         let streams = prepared.store.streams();
-        let compiled = prepared.compile(&streams)?;
+        let (query, plan) = Self::with_plan(prepared.compile(&streams)?, prepared)?;
+        *query.first.lock() = Some((plan, ends(&streams), Instant::now()));
+        Ok(query)
+    }
+
+    /// A query with its only run, which is over `streams`. This needs a deep stack.
+    pub(crate) fn once(prepared: Prepared, streams: &Streams, bounds: Bounds) -> Result<(Self, Rows)> {
+        let (query, plan) = Self::with_plan(prepared.compile_within(streams, bounds)?, prepared)?;
+        let rows = query.start(query.admit_plan(plan, streams, bounds)?);
+        Ok((query, rows))
+    }
+
+    fn with_plan(compiled: Compiled, prepared: Prepared) -> Result<(Self, Plan)> {
         let backtest = |rule| Backtest::new(rule, &compiled, prepared.front.language());
         let episodes = prepared.options.episodes.as_ref().map(backtest).transpose()?;
         let (outline, Compiled { plan, shape, refusal, .. }) = (compiled.outline(), compiled);
         let shown = Arc::new(plan.schema().project(&shown_columns(&plan))?);
         let read =
             plan.reaches().iter().map(|reach| reach.stream.clone()).filter(|name| name != STATIC_STREAM);
-        Ok(Self {
+        let query = Self {
             prepared,
             shown,
             shape: if episodes.is_some() { Shape::Rows } else { shape },
@@ -122,8 +134,9 @@ impl Query {
             refusal,
             streams: read.unique().collect(),
             emission: plan.emission(),
-            first: Mutex::new(Some((plan, ends(&streams), Instant::now()))),
-        })
+            first: Mutex::default(),
+        };
+        Ok((query, plan))
     }
 
     /// The columns of the rows.
@@ -173,15 +186,20 @@ impl Query {
 
     /// Evaluates the query over what the store holds now, on all cores.
     pub fn run(&self, bounds: Bounds) -> Result<Rows> {
-        let (run, episodes) = (with_deep_stack(|| self.admit(bounds))?, self.episodes.clone());
-        Ok(Rows::start(Caveats::of(&run), |sender, progress| send_rows(run, episodes, sender, progress)))
+        Ok(self.start(with_deep_stack(|| self.admit(bounds))?))
+    }
+
+    fn start(&self, run: Admitted) -> Rows {
+        let episodes = self.episodes.clone();
+        Rows::start(Caveats::of(&run), |sender, progress| send_rows(run, episodes, sender, progress))
     }
 
     /// Plans a run over what the store holds now. This needs a deep stack.
     pub(crate) fn admit(&self, bounds: Bounds) -> Result<Admitted> {
-        let (Prepared { store, .. }, streams) = (&self.prepared, self.prepared.store.streams());
+        let streams = self.prepared.store.streams();
+        let has_own_plan = bounds != Bounds::default() && self.prepared.front.reads_bounds();
         let first = self.first.lock().take().filter(|(_, seen, made)| {
-            bounds == Bounds::default() && made.elapsed() < Self::FIRST_PLAN_LASTS && *seen == ends(&streams)
+            !has_own_plan && made.elapsed() < Self::FIRST_PLAN_LASTS && *seen == ends(&streams)
         });
         let plan = match first {
             Some((plan, ..)) => plan,
@@ -191,8 +209,12 @@ impl Query {
             let cause = "the columns of a stream have changed since the query was prepared; try again";
             return Err(Error::Conflict(cause.into()));
         }
-        let instants = instants(&plan, &streams, bounds)?;
-        store.planning.admit(self.prepared.request(plan, &streams), &instants)
+        self.admit_plan(plan, &streams, bounds)
+    }
+
+    fn admit_plan(&self, plan: Plan, streams: &Streams, bounds: Bounds) -> Result<Admitted> {
+        let instants = instants(&plan, streams, bounds)?;
+        self.prepared.store.planning.admit(self.prepared.request(plan, streams), &instants)
     }
 }
 

@@ -18,8 +18,6 @@ pub(crate) const QUERY: &str = "query/";
 pub(crate) const VIEW: &str = "view/";
 /// How far a query has got.
 pub(crate) const PROGRESS: &str = "progress/";
-/// How much of a pipeline's file a stream has.
-pub(crate) const FILE: &str = "file/";
 /// An alert, with its state.
 pub(crate) const ALERT: &str = "alert/";
 /// What a connector has noted.
@@ -28,6 +26,11 @@ pub(crate) const NOTE: &str = "note/";
 /// A query's cursors. No id holds a line break.
 pub(crate) fn cursors(id: &str) -> String {
     format!("cursor/{id}\n")
+}
+
+/// How much a stream has of each file that it has loaded. No name holds a line break.
+pub(crate) fn files(stream: &str) -> String {
+    format!("file/{stream}\n")
 }
 
 pub(crate) fn key(kind: &str, name: &str) -> String {

@@ -38,11 +38,11 @@ type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
 /// The helper threads that wait for work, the most recently used last.
 static IDLE: Mutex<Vec<(std::thread::ThreadId, mpsc::Sender<Job>)>> = Mutex::new(Vec::new());
 
-/// Starts `work`, which may block, on a helper thread with a deep stack.
+/// Starts `work`, which may block, on a helper thread, whose stack is deep enough for any query.
 ///
 /// The thread that was used last is used first. Tokio's pool takes its threads in turn, so after one burst a
 /// steady trickle of work would keep them all alive, each with its own heap and none in the processor's cache.
-pub(crate) fn offload<T: Send + 'static>(
+pub fn offload<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> + Unpin {
     let (sender, receiver) = oneshot::channel();

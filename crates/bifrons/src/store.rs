@@ -15,7 +15,7 @@ use crate::front::{Front, Unknown};
 use crate::language::{Language, QueryOptions};
 use crate::planning::{Home, Planning, PlanningOptions, Report};
 use crate::projected::Keep;
-use crate::query::{Prepared, Query};
+use crate::query::{Bounds, Prepared, Query, Rows};
 use crate::records;
 use crate::runtime::with_deep_stack;
 
@@ -150,6 +150,21 @@ impl Store {
     pub fn prepare(&self, text: &str, base_iri: Option<&str>) -> Result<Query> {
         let options = QueryOptions { base_iri: base_iri.map(str::to_owned), ..QueryOptions::default() };
         self.prepare_in(Language::Sparql, text, &options)
+    }
+
+    /// [Prepares](Self::prepare_in) a query and [runs](Query::run) it, both over the same moment and with one plan.
+    pub fn run_in(
+        &self,
+        language: Language,
+        text: &str,
+        options: &QueryOptions,
+        bounds: Bounds,
+    ) -> Result<(Query, Rows)> {
+        with_deep_stack(|| {
+            let streams = self.streams();
+            let front = Front::bind(language, text, options, &streams, Unknown::Refuse)?;
+            Query::once(self.prepared(front, options), &streams, bounds)
+        })
     }
 
     pub(crate) fn prepared(&self, front: Front, options: &QueryOptions) -> Prepared {

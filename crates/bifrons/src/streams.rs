@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
-use arrow::compute::{cast, concat_batches, take_record_batch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMillisecondType};
-use bifrons_engine::Streams;
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array};
+use arrow::compute::{cast, concat_batches, filter_record_batch, take_record_batch};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimestampMillisecondType};
+use bifrons_engine::{Span, Streams};
 use bifrons_formats::input::{self, InputFormat, ReadOptions, TableBuilder, TableOptions};
 use bifrons_formats::output::Shape;
 use bifrons_formats::{quads, time};
-use bifrons_log::{Commit, Kind, StreamSpec, StreamView, TIME};
+use bifrons_log::{Commit, Kind, Log, PartFilter, StreamSpec, StreamView, TIME};
 use itertools::Itertools;
 use oxrdf::Literal;
 use oxrdf::vocab::xsd;
@@ -233,6 +233,22 @@ pub(crate) fn is_listed(stream: &StreamView) -> bool {
 pub(crate) fn listed(streams: &Streams) -> Vec<&Arc<StreamView>> {
     let all = streams.snapshots().iter().flat_map(|snapshot| snapshot.streams()).filter(|it| is_listed(it));
     all.sorted_by_key(|stream| stream.name()).dedup_by(|one, other| one.name() == other.name()).collect()
+}
+
+/// Makes the stream `name` of `log` hold the events of `source` before the position `end`: those of `times`, and
+/// perhaps others.
+pub(crate) fn copy(source: &StreamView, times: Span, end: u64, log: &Log, name: &str) -> Result<()> {
+    let mut loader = log.loader(name, source.spec().clone());
+    let parts = source.parts(&PartFilter { time: times.since..=times.last(), ..PartFilter::default() });
+    for part in parts.iter().filter(|part| part.position_span().0 < end) {
+        let mut rows = part.read_all()?;
+        let positions = rows.remove_column(rows.num_columns() - 1);
+        let is_early = BooleanArray::from_unary(positions.as_primitive::<Int64Type>(), |position| {
+            position.cast_unsigned() < end
+        });
+        loader.push(filter_record_batch(&rows, &is_early)?)?;
+    }
+    Ok(loader.commit(bifrons_log::LoadOptions { receipts: Vec::new(), replace: true }).map(drop)?)
 }
 
 pub(crate) fn not_found(name: &str) -> Error {

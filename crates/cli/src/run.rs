@@ -3,10 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use bifrons::alerts::Rule;
+use bifrons::alerts::{ALL, Rule};
 use bifrons::live::Definition;
 use bifrons::output::{OutputFormat, Shape, WriteError};
-use bifrons::{Bounds, parse_instant};
+use bifrons::pipeline::Pipeline;
+use bifrons::{Bounds, Language, parse_instant};
 use bifrons_ballista::Address;
 use bifrons_server::{ERROR_BOUND, PlanFormat, Size, WARNING, memory_limit_bytes};
 use clap::Args;
@@ -129,12 +130,25 @@ impl Run {
         self.output_path()
             .map_or(Ok(()), |output| destination::check(output, self.query.file.iter().cloned()))?;
         let remote = Remote::new(url, &self.credentials)?;
-        let Definition { language, text, options, .. } = self.query.read(self.goals.goals())?;
+        let Definition { language, mut text, options, .. } = self.query.read(self.goals.goals())?;
+        let pipeline =
+            (language == Language::Sql).then(|| Pipeline::parse(&text, self.query.folder())).transpose()?;
+        let alert = pipeline.as_ref().and_then(|pipeline| Some((pipeline, pipeline.episodes()?)));
+        if let Some((pipeline, _)) = alert {
+            if self.follow {
+                return Err(miette!(
+                    "a server runs only its own alerts live: give it this file with `bifrons serve`, and follow \
+                     `SELECT * FROM \"{ALL}\"`"
+                ));
+            }
+            text = pipeline.query_text()?;
+        }
         let mut body = json!(options);
         body[language.name()] = json!(text);
         (body["from"], body["to"], body["follow"]) = (json!(self.from), json!(self.to), json!(self.follow));
         body["format"] = json!(format);
-        if let Some(Rule { for_ms, hold_ms, key, score }) = self.rule.over(None)? {
+        if let Some(Rule { for_ms, hold_ms, key, score }) = self.rule.over(alert.map(|(_, rule)| rule))? {
+            body["episodes"] = json!(true);
             [body["for"], body["hold"], body["key"], body["score"]] =
                 [json!(for_ms), json!(hold_ms), json!(key), json!(score)];
         }

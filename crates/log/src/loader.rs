@@ -89,6 +89,11 @@ impl Loader {
         self.commit = std::mem::take(&mut self.commit).built_on(rollbacks);
     }
 
+    /// Does for the load what [`Commit::put`] does.
+    pub fn put(&mut self, key: String, value: Vec<u8>) {
+        self.commit = std::mem::take(&mut self.commit).put(key, value);
+    }
+
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         let segment_rows = self.shape.segment_rows(self.log.writer()?.options.segment_rows);
         let mut spec = self.shape.spec.clone();

@@ -71,8 +71,8 @@ impl Download {
         let (sender, mut receiver) = mpsc::channel(CHUNKS_AHEAD);
         let (media_type, is_live, runtime) =
             (self.format.media_type(), self.timeout.is_none(), Handle::current());
-        let writing = tokio::task::spawn_blocking(move || self.write(&Outlet { sender, runtime }));
-        let outcome = stream::once(async { writing.await.map_err(Refusal::internal)? });
+        let writing = bifrons::offload(move || Ok(self.write(&Outlet { sender, runtime })));
+        let outcome = stream::once(async { writing.await? });
         let failure = outcome.filter_map(async |outcome: Result<()>| outcome.err().map(Err));
         let mut chunks =
             stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure).boxed().fuse();

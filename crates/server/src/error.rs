@@ -205,5 +205,5 @@ impl From<bifrons_connect::Error> for Refusal {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> bifrons::Result<T> + Send + 'static,
 ) -> Result<T> {
-    Ok(tokio::task::spawn_blocking(work).await.map_err(Refusal::internal)??)
+    Ok(bifrons::offload(work).await?)
 }

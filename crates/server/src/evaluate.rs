@@ -7,7 +7,7 @@ use axum::response::{AppendHeaders, IntoResponse, IntoResponseParts, Response};
 use bifrons::follow::Following;
 use bifrons::live::{Definition, Start};
 use bifrons::output::{OutputFormat, Shape};
-use bifrons::{Bounds, Query, Store};
+use bifrons::{Bounds, Query, Rows, Store};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
@@ -111,28 +111,23 @@ pub async fn run(State(app): Shared, headers: HeaderMap, evaluation: Evaluation)
     if evaluation.follows {
         return follow(&app, &headers, evaluation).await;
     }
-    let (bounds, format) = (evaluation.bounds, evaluation.format()?);
-    answer(
-        &app,
-        move |store| evaluation.prepare(store),
-        bounds,
-        |shape| choose_format(format, &headers, shape),
-    )
-    .await
+    let (format, Evaluation { definition, bounds, .. }) = (evaluation.format()?, evaluation);
+    let start =
+        move |store: &Store| store.run_in(definition.language, &definition.text, &definition.options, bounds);
+    answer(&app, start, |shape| choose_format(format, &headers, shape)).await
 }
 
-/// Prepares a query, runs it, and streams its rows.
+/// Starts a query, and streams its rows.
 pub async fn answer(
     app: &App,
-    prepare: impl FnOnce(&Store) -> bifrons::Result<Query> + Send + 'static,
-    bounds: Bounds,
+    start: impl FnOnce(&Store) -> bifrons::Result<(Query, Rows)> + Send + 'static,
     format: impl FnOnce(Shape) -> Result<OutputFormat>,
 ) -> Result<Response> {
     let (turn, store) = (app.limits.start_download()?, app.live.store().clone());
-    let query = blocking(move || prepare(&store)).await?;
-    let (schema, shape) = (query.schema().clone(), query.shape());
+    let started =
+        blocking(move || start(&store).map(|(query, rows)| (query.schema().clone(), query.shape(), rows)));
+    let (schema, shape, rows) = started.await?;
     let format = format(shape)?;
-    let rows = blocking(move || query.run(bounds)).await?;
     let (errors, warnings) = (rows.bounds().iter().map(ToString::to_string).collect(), rows.warnings());
     let (rows, timeout) = (rows.err_into().boxed(), Some(app.limits.query_timeout));
     let reply = Download { rows, schema, shape, format, timeout, turn }.reply().await?;

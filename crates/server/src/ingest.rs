@@ -132,8 +132,8 @@ pub async fn append(
     }
     let repeats = idempotency_key.map_or(Repeats::Never, Repeats::SameKey);
     let options = LoadOptions { read: options, repeats, progress: None };
-    store_segments(&app, (name, upload, format), options, move |store, sources, options| {
-        store.load(&stream, sources, options)
+    store_segments(&app, (name, upload, format), options, move |store, source, options| {
+        store.load(&stream, vec![source], options)
     })
     .await
 }
@@ -150,8 +150,11 @@ pub async fn load(
     let repeats = idempotency_key(&headers)?.map_or(Repeats::SameContent, Repeats::SameKey);
     let (file, options) =
         ((reading.body_name(), Upload::new(body), format), LoadOptions { read, repeats, progress: None });
-    store_segments(&app, file, options, move |store, sources, options| store.load(&stream, sources, options))
-        .await
+    let known_as = reading.base_iri.or(reading.file_name);
+    store_segments(&app, file, options, move |store, source, options| {
+        store.load(&stream, vec![known_as.into_iter().fold(source, Source::known_as)], options)
+    })
+    .await
 }
 
 /// Stores a static table, in place of what it held.
@@ -165,8 +168,8 @@ pub async fn replace_table(
     let (format, read) = reading.decoding(&app, &table, &headers)?;
     let (file, options) =
         ((reading.body_name(), Upload::new(body), format), LoadOptions { read, ..LoadOptions::default() });
-    store_segments(&app, file, options, move |store, sources, options| {
-        store.load_table(&table, sources, options)
+    store_segments(&app, file, options, move |store, source, options| {
+        store.load_table(&table, vec![source], options)
     })
     .await
 }
@@ -211,7 +214,7 @@ async fn store_segments(
     app: &App,
     (name, upload, format): (String, Upload, InputFormat),
     mut options: LoadOptions,
-    load: impl FnOnce(&Store, Vec<Source<'_>>, &LoadOptions) -> bifrons::Result<Loaded> + Send + 'static,
+    load: impl FnOnce(&Store, Source<'_>, &LoadOptions) -> bifrons::Result<Loaded> + Send + 'static,
 ) -> Result<Json<Stored>> {
     options.read.bytes_max =
         (!is_line_by_line(format, &options.read)).then_some(app.limits.document_bytes_max());
@@ -219,7 +222,7 @@ async fn store_segments(
         (app.limits.loads.take(1).await, app.live.store().clone(), upload.into_reader());
     let loaded = blocking(move || {
         let _turn = turn;
-        load(&store, vec![Source::reader(&name, reader, format)], &options)
+        load(&store, Source::reader(&name, reader, format), &options)
     });
     let loaded = loaded.await?;
     let stored = Stored::skipping(loaded.skipped, loaded.first_skipped);

@@ -107,7 +107,6 @@ fn describe(query: &QueryStatus) -> Value {
         "last_window_end": query.last_instant_ms.map(time::format),
         "revisions": query.revisions,
         "unrevised_events": query.unrevised_events,
-        "skipped_ms": query.skipped_ms,
         "retention_ms": query.definition.retention_ms,
     })
 }

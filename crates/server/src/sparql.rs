@@ -4,7 +4,7 @@ use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use bifrons::output::{OutputFormat, Shape};
-use bifrons::{Bounds, Store};
+use bifrons::{Bounds, Language, QueryOptions, Store};
 use itertools::Itertools;
 use url::form_urlencoded;
 
@@ -26,15 +26,14 @@ pub async fn query(State(app): Shared, request: Request) -> Result<Response> {
     // Forms send the fields that were left empty too.
     let iris = |name| values(name).filter(|iri| !iri.is_empty()).map(graphs::iri).collect::<Result<Vec<_>>>();
     let (default, named) = (iris("default-graph-uri")?, iris("named-graph-uri")?);
-    let prepare = move |store: &Store| {
+    let start = move |store: &Store| {
         if default.is_empty() && named.is_empty() {
-            store.prepare(&text, None)
-        } else {
-            store.prepare_with_dataset(&text, default, named)
+            return store.run_in(Language::Sparql, &text, &QueryOptions::default(), Bounds::default());
         }
+        let query = store.prepare_with_dataset(&text, default, named)?;
+        query.run(Bounds::default()).map(|rows| (query, rows))
     };
-    evaluate::answer(&app, prepare, Bounds::default(), |shape| negotiate::choose(&headers, offered(shape)))
-        .await
+    evaluate::answer(&app, start, |shape| negotiate::choose(&headers, offered(shape))).await
 }
 
 /// Those of the URL, and those of a form. A query that is the body counts as the parameter `query`.

@@ -181,6 +181,11 @@ impl Front {
         matches!(self, Self::Sql(sql) if !sql.streams().all(|name| sql::has_columns(streams, name)))
     }
 
+    /// Whether its plan may depend on the bounds of a run.
+    pub fn reads_bounds(&self) -> bool {
+        matches!(self, Self::Sql(_))
+    }
+
     /// SQL that has only one answer reads the events within `bounds`.
     pub fn compile(&self, streams: &Streams, bounds: Span) -> Result<Compiled> {
         match self {

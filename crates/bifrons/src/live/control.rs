@@ -10,7 +10,6 @@ use super::planned::Planned;
 use super::progress::Progress;
 use super::registered::{Definition, Registered, Registration};
 use super::results::{self, Layout};
-use super::seam::Seams;
 use super::shared::Shared;
 use super::start::Start;
 use super::status::{QueryState, QueryStatus, Silence};
@@ -116,9 +115,6 @@ impl Shared {
         }
         self.commit(commit).await?;
         *query.registration.lock() = registration;
-        if start != Start::Resume {
-            *query.seams.lock() = Seams::default();
-        }
         let silence = progress.first_ms.is_none().then_some(Silence::NoEvents);
         query.view.send_modify(|view| (view.state, view.silence) = (state, silence));
         let status = query.status(self.log());

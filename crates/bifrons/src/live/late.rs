@@ -116,9 +116,6 @@ fn place(
         None if drives => progress.first_ms = Some(open.since),
         _ => {}
     }
-    if drives {
-        stale.extend(progress.reopen(open));
-    }
     stale.push(open);
     open == holds
 }

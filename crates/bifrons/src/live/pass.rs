@@ -9,6 +9,7 @@ use bifrons_log::Pending;
 use super::due::{self, Cause, Limit, States, StreamState};
 use super::feed::{Feed, Interest};
 use super::planned::Planned;
+use super::progress::Progress;
 use super::publish::Publisher;
 use super::registered::Registered;
 use super::rows::RESULT_BYTES_MAX;
@@ -178,7 +179,7 @@ impl Worker {
         now_ms: i64,
     ) -> Result<Outcome> {
         let intact_ms = late::intact_from(&planned.inputs, streams, &self.registered.results);
-        late::notice(&mut self.publisher.progress, &planned.inputs, streams, intact_ms)?;
+        self.notice(planned, streams, intact_ms).await?;
         let (schedule, progress) = (planned.plan().schedule(), &self.publisher.progress);
         // Instants after the last that holds an event wait for the next one.
         let held = progress.first_ms.and(schedule.extent(streams)?);
@@ -221,6 +222,21 @@ impl Worker {
             resume_at: if is_behind { Some(Instant::now()) } else { is_stale.then_some(self.revise_at) },
             ..Outcome::default()
         })
+    }
+
+    /// Takes in the new events. A late one does not take the first instant back across a gap that is too long: the
+    /// query then starts where the gap ends.
+    async fn notice(&mut self, planned: &mut Planned, streams: &Streams, intact_ms: i64) -> Result<()> {
+        let progress = &mut self.publisher.progress;
+        let before = progress.clone();
+        late::notice(progress, &planned.inputs, streams, intact_ms)?;
+        let added =
+            progress.first_ms.zip(before.first_ms).map_or(Span::NEVER, |(new, old)| Span::new(new, old));
+        if let Some(gap) = planned.overlong_gap(&planned.plan().schedule().instants(added), streams).await? {
+            *progress = Progress { start_ms: gap.until, ..before };
+            late::notice(progress, &planned.inputs, streams, intact_ms)?;
+        }
+        Ok(())
     }
 
     /// Publishes the rows of a baseline, if there is one: before the first instant, or as soon as its window
@@ -292,9 +308,9 @@ impl Worker {
         streams: &Streams,
         deadline: Instant,
     ) -> Result<()> {
-        let Self { registered, query, publisher, .. } = self;
+        let Self { query, publisher, .. } = self;
         let began = Instant::now();
-        Stretch { registered, query, planned, publisher, streams, deadline }.run(instants.clone()).await?;
+        Stretch { query, planned, publisher, streams, deadline }.run(instants.clone()).await?;
         planned.membership.iter().for_each(|membership| membership.measured(&instants, began.elapsed()));
         Ok(())
     }

@@ -6,13 +6,13 @@ use bifrons_engine::Span;
 use bifrons_log::StreamView;
 use serde::{Deserialize, Serialize};
 
+use super::seam::Seams;
+
 /// More stretches than this are joined across their smallest gaps, since each takes an evaluation.
 const STALE_SPANS_MAX: usize = 16;
-/// An older gap is forgotten. An event in it still revises the instants that hold it, but no empty ones.
-const SKIPPED_SPANS_MAX: usize = 64;
 
 /// Times are instants, unless they are said to be event times.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Progress {
     /// The query's start: no instant before it is ever evaluated.
     pub start_ms: i64,
@@ -22,14 +22,13 @@ pub(super) struct Progress {
     pub until_ms: i64,
     /// Evaluated instants that late events may have changed, in order and apart.
     pub stale: Vec<(i64, i64)>,
-    /// The latest gaps without an event that were too long to be evaluated.
-    pub skipped: Vec<(i64, i64)>,
     /// For each stream, its id and the position up to which its events have been examined.
     pub marks: BTreeMap<String, (u64, u64)>,
     /// For each stream that was flushed, its newest event time then.
     pub flushed_ms: BTreeMap<String, i64>,
     /// Whether the result that a run gives only once has been published.
     pub has_historical: bool,
+    pub seams: Seams,
     pub totals: Totals,
 }
 
@@ -41,7 +40,6 @@ pub(super) struct Totals {
     pub last_instant_ms: Option<i64>,
     pub revisions: u64,
     pub unrevised_events: u64,
-    pub skipped_ms: u64,
 }
 
 impl Progress {
@@ -51,10 +49,10 @@ impl Progress {
             first_ms: None,
             until_ms: i64::MIN,
             stale: Vec::new(),
-            skipped: Vec::new(),
             marks: BTreeMap::new(),
             flushed_ms: BTreeMap::new(),
             has_historical: false,
+            seams: Seams::default(),
             totals,
         }
     }
@@ -102,28 +100,6 @@ impl Progress {
             }
             joins
         });
-    }
-
-    /// Notes that the instants of `gap` are left out.
-    pub fn skip(&mut self, gap: Span) {
-        let whole = self
-            .reopen(gap)
-            .into_iter()
-            .fold(gap, |a, b| Span::new(a.since.min(b.since), a.until.max(b.until)));
-        self.totals.skipped_ms = self.totals.skipped_ms.saturating_add(whole.until.abs_diff(whole.since));
-        self.skipped.push((whole.since, whole.until));
-        self.skipped.drain(..self.skipped.len().saturating_sub(SKIPPED_SPANS_MAX));
-    }
-
-    /// Takes out the gaps that overlap `span`.
-    pub fn reopen(&mut self, span: Span) -> Vec<Span> {
-        let overlapping =
-            self.skipped.extract_if(.., |(since, until)| *since < span.until && span.since < *until);
-        let gaps: Vec<_> = overlapping.map(|(since, until)| Span::new(since, until)).collect();
-        for gap in &gaps {
-            self.totals.skipped_ms = self.totals.skipped_ms.saturating_sub(gap.until.abs_diff(gap.since));
-        }
-        gaps
     }
 
     /// Notes that the new instants, or else the stale ones, are done up to `until_ms`.

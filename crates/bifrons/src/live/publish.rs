@@ -164,7 +164,9 @@ impl Publisher {
 
     /// Commits the results with the progress. Progress alone waits for its interval, unless it `is_urgent`.
     pub async fn commit(&mut self, is_urgent: bool) -> Result<Option<Pending>> {
-        let may_wait = !is_urgent && self.saved_at.elapsed() < SAVE_INTERVAL;
+        // The store keeps only those earlier graphs that a stored progress names.
+        let has_same_graphs = self.progress.seams.graph_ids() == self.saved.seams.graph_ids();
+        let may_wait = !is_urgent && has_same_graphs && self.saved_at.elapsed() < SAVE_INTERVAL;
         if self.draft.is_empty() && (may_wait || self.progress == self.saved) {
             return Ok(None);
         }

@@ -13,7 +13,6 @@ use tokio::sync::watch;
 use super::progress::{Progress, Totals};
 use super::results::{self, Layout, Origin};
 use super::runner::Run;
-use super::seam::Seams;
 use super::shared::Shared;
 use super::status::{QueryInput, QueryState, QueryStatus, Silence};
 use crate::error::{Error, Result};
@@ -120,8 +119,6 @@ pub(super) struct Registered {
     pub origin: Origin,
     pub registration: Mutex<Registration>,
     pub view: watch::Sender<View>,
-    /// These outlast a stop, since that is when constant data is often changed.
-    pub seams: Mutex<Seams>,
     run: Mutex<Option<Arc<Run>>>,
 }
 
@@ -142,7 +139,6 @@ impl Registered {
             origin: if registration.is_live { Origin::Live } else { Origin::Historical },
             registration: Mutex::new(registration),
             view: watch::Sender::new(View { state, silence: None, lag_ms: None, totals, is_removed: false }),
-            seams: Mutex::default(),
             run: Mutex::default(),
             id,
             results,
@@ -208,7 +204,6 @@ impl Registered {
             start_seq: registration.start_seq,
             last_instant_ms: view.totals.last_instant_ms,
             revisions: view.totals.revisions,
-            skipped_ms: view.totals.skipped_ms,
             unrevised_events: view.totals.unrevised_events,
         }
     }

@@ -3,104 +3,176 @@
 //! A plan finds what has entered or left by evaluating the instant before as well, over the same snapshot. After
 //! a static graph or a fixed window has changed, that is not what the instant before has held. So the first
 //! instant after a change is a *seam*: its whole rows are compared with those of the instant before over the
-//! snapshot of that time.
+//! constant data of that time.
+//!
+//! A query's progress names that data by positions, so a restart can put it together again: a stream only grows,
+//! and the store [keeps](crate::graphs::earlier_name) the static graphs that a progress names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 use arrow::row::{RowConverter, SortField};
 use bifrons_engine::{Change, Events, Instants, Plan, Span, Streams};
+use bifrons_log::{Log, Snapshot};
 use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
 
+use super::progress::Progress;
 use super::rows::{Rows, too_large};
 use super::{historical, late};
 use crate::error::Result;
+use crate::graphs::{STATIC_STREAM, earlier_name};
 use crate::query::Prepared;
+use crate::records::{self, PROGRESS};
+use crate::streams::copy;
 
-/// An instant, with the snapshot over which it was evaluated.
-#[derive(Clone)]
-pub(super) struct Evaluated {
-    instant_ms: i64,
-    streams: Streams,
+/// The constant data of a query at some moment.
+#[derive(Clone, Serialize, Deserialize)]
+struct Constants {
+    /// The id and the next position of each of its streams, if that existed.
+    ends: BTreeMap<String, Option<(u64, u64)>>,
+    /// The snapshot of that moment, until the query stops.
+    #[serde(skip)]
+    streams: Option<Streams>,
 }
 
-#[derive(Clone, Default)]
+impl PartialEq for Constants {
+    fn eq(&self, other: &Self) -> bool {
+        self.ends == other.ends
+    }
+}
+
+impl fmt::Debug for Constants {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ends.fmt(formatter)
+    }
+}
+
+impl Constants {
+    fn of(plan: &Plan, streams: &Streams) -> Self {
+        let end = |name: &str| streams.get(name).map(|stream| (stream.id(), stream.next_position()));
+        let fixed = plan.reaches().iter().filter(|reach| reach.window.is_fixed());
+        let ends = fixed.map(|reach| (reach.stream.clone(), end(&reach.stream))).collect();
+        Self { ends, streams: Some(streams.clone()) }
+    }
+
+    fn have_changed(&self, plan: &Plan, now: &Streams) -> Result<bool> {
+        for reach in plan.reaches().iter().filter(|reach| reach.window.is_fixed()) {
+            let (id, end) = self.ends.get(&reach.stream).copied().flatten().unzip();
+            if id != now.get(&reach.stream).map(|stream| stream.id()) {
+                return Ok(true);
+            }
+            let added = Events { times: reach.window.reads(Span::ALWAYS), from_position: end.unwrap_or(0) };
+            for part in now.parts(&reach.stream, reach.cluster.as_deref(), added) {
+                if !late::panes(&part, added, &[])?.is_empty() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// What `plan` read at `instant_ms`. A stream that has been deleted since is empty.
+    fn streams(&self, plan: &Plan, instant_ms: i64, now: &Streams) -> Result<Streams> {
+        if let Some(streams) = &self.streams {
+            return Ok(streams.clone());
+        }
+        let earlier = Log::scratch();
+        for (name, &then) in &self.ends {
+            let Some(stream) = now.get(name).filter(|it| then != Some((it.id(), it.next_position()))) else {
+                continue;
+            };
+            let (source, end) = match then {
+                Some((id, end)) if id == stream.id() => (stream, end),
+                Some((id, _)) if let Some(kept) = now.get(&earlier_name(id)) => (kept, u64::MAX),
+                _ => (stream, 0),
+            };
+            let read = plan.reaches().iter().filter(|reach| reach.stream == *name);
+            let times = read.map(|reach| reach.window.reads(Span::through(instant_ms, instant_ms)));
+            let times = times.reduce(|a, b| Span::new(a.since.min(b.since), a.until.max(b.until)));
+            copy(source, times.unwrap_or(Span::ALWAYS), end, &earlier, name)?;
+        }
+        Ok(std::iter::once(earlier.snapshot()).chain(now.snapshots().iter().cloned()).collect())
+    }
+}
+
+/// The first instant after a change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Seam {
+    pub instant_ms: i64,
+    before_ms: i64,
+    before: Constants,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Seams {
-    latest: Option<Evaluated>,
-    /// The latest seam and the instant before it, which its revisions need too.
-    seam: Option<(i64, Evaluated)>,
+    /// What the newest instant was evaluated over.
+    latest: Option<Constants>,
+    /// The latest seam, which its revisions need too.
+    pub seam: Option<Seam>,
 }
 
 impl Seams {
-    /// The latest seam, if it is within `span`, and the instant before it.
-    pub fn within(&self, span: Span) -> Option<(i64, Evaluated)> {
-        self.seam.clone().filter(|(seam_ms, _)| span.contains(*seam_ms))
-    }
-
-    /// Notes that `instants`, which are new, are about to be evaluated over `streams`.
-    pub fn approach(&mut self, plan: &Plan, instants: &Instants, streams: &Streams) -> Result<()> {
-        if let Some((first_ms, latest)) = instants.first().zip(self.latest.as_ref())
-            && instants.next_point(latest.instant_ms) == first_ms
-            && has_changed(plan, &latest.streams, streams)?
-        {
-            self.seam = Some((first_ms, latest.clone()));
-        }
-        Ok(())
-    }
-
-    /// Notes the newest instant that has been evaluated.
-    pub fn leave(&mut self, query: &Prepared, plan: &Plan, instant_ms: i64, streams: &Streams) {
-        let has_constants = plan.reaches().iter().any(|reach| reach.window.is_fixed());
-        if has_constants && query.front.change().is_some() {
-            self.latest = Some(Evaluated { instant_ms, streams: streams.clone() });
-        }
+    /// The ids of the versions of the static graphs that they name.
+    pub fn graph_ids(&self) -> Vec<Option<u64>> {
+        let all = self.latest.iter().chain(self.seam.iter().map(|seam| &seam.before));
+        all.filter_map(|constants| Some(constants.ends.get(STATIC_STREAM)?.map(|(id, _)| id))).collect()
     }
 }
 
-fn has_changed(plan: &Plan, before: &Streams, now: &Streams) -> Result<bool> {
-    for reach in plan.reaches().iter().filter(|reach| reach.window.is_fixed()) {
-        let [old, new] = [before, now].map(|streams| streams.get(&reach.stream));
-        if old.map(|stream| stream.id()) != new.map(|stream| stream.id()) {
-            return Ok(true);
-        }
-        let from_position = old.map_or(0, |stream| stream.next_position());
-        let added = Events { times: reach.window.reads(Span::ALWAYS), from_position };
-        for part in now.parts(&reach.stream, reach.cluster.as_deref(), added) {
-            if !late::panes(&part, added, &[])?.is_empty() {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
+/// The versions of the static graphs that queries may yet compare with, if any query compares.
+pub(crate) fn graphs_in_use(snapshot: &Snapshot) -> Result<Option<BTreeSet<u64>>> {
+    let all = records::all::<Progress>(snapshot, PROGRESS)?;
+    let ids: Vec<_> = all.iter().flat_map(|(_, progress)| progress.seams.graph_ids()).collect();
+    Ok((!ids.is_empty()).then(|| ids.into_iter().flatten().collect()))
 }
 
-/// Adds the rows of the seam at `instant_ms` to `rows`.
-pub(super) async fn rows(
-    query: &Prepared,
-    instant_ms: i64,
-    before: &Evaluated,
+/// Notes that `instants`, which are new, are about to be evaluated over `streams`.
+pub(super) fn approach(
+    progress: &mut Progress,
+    plan: &Plan,
+    instants: &Instants,
     streams: &Streams,
-    mut rows: Rows,
-) -> Result<Rows> {
-    let whole = query.with(query.front.whole());
-    let at = async |instant_ms, streams| {
-        let plan = whole.compile(streams)?.plan;
-        let rows = historical::evaluate(&whole, plan, streams, Instants::at(instant_ms)).await?;
-        Result::<_>::Ok(rows.ok_or_else(too_large)?.take()?.1)
-    };
-    let (old, new) = (at(before.instant_ms, &before.streams).await?, at(instant_ms, streams).await?);
-    let (shown, other) =
-        if query.front.change() == Some(Change::Entered) { (&new, &old) } else { (&old, &new) };
-    let converter =
-        RowConverter::new(shown.columns().iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
-    let (shown_cells, other_cells) =
-        (converter.convert_columns(shown.columns())?, converter.convert_columns(other.columns())?);
-    // Rows without columns are all equal, and the converter gives none for them.
-    let cells = |all: &'_ arrow::row::Rows, row| {
-        if row < all.num_rows() { all.row(row).data().to_vec() } else { Vec::new() }
-    };
-    let mut seen: HashSet<_> = (0..other.num_rows()).map(|row| cells(&other_cells, row)).collect();
-    let is_news: BooleanArray =
-        (0..shown.num_rows()).map(|row| Some(seen.insert(cells(&shown_cells, row)))).collect();
-    rows.push_at(instant_ms, filter_record_batch(shown, &is_news)?);
-    Ok(rows)
+) -> Result<()> {
+    let (Some(instant_ms), seams) = (instants.first(), &mut progress.seams) else { return Ok(()) };
+    let evaluated = instants.within(Span::new(progress.first_ms.unwrap_or(instant_ms), instant_ms));
+    if let Some((before, before_ms)) =
+        seams.latest.replace(Constants::of(plan, streams)).zip(evaluated.last())
+        && before.have_changed(plan, streams)?
+    {
+        seams.seam = Some(Seam { instant_ms, before_ms, before });
+    }
+    Ok(())
+}
+
+impl Seam {
+    /// Adds its rows to `rows`.
+    pub async fn rows(&self, query: &Prepared, streams: &Streams, mut rows: Rows) -> Result<Rows> {
+        let whole = query.with(query.front.whole());
+        let at = async |instant_ms, streams| {
+            let plan = whole.compile(streams)?.plan;
+            let rows = historical::evaluate(&whole, plan, streams, Instants::at(instant_ms)).await?;
+            Result::<_>::Ok(rows.ok_or_else(too_large)?.take()?.1)
+        };
+        let earlier = self.before.streams(&whole.compile(streams)?.plan, self.before_ms, streams)?;
+        let (old, new) = (at(self.before_ms, &earlier).await?, at(self.instant_ms, streams).await?);
+        let (shown, other) =
+            if query.front.change() == Some(Change::Entered) { (&new, &old) } else { (&old, &new) };
+        let converter = RowConverter::new(
+            shown.columns().iter().map(|it| SortField::new(it.data_type().clone())).collect(),
+        )?;
+        let (shown_cells, other_cells) =
+            (converter.convert_columns(shown.columns())?, converter.convert_columns(other.columns())?);
+        // Rows without columns are all equal, and the converter gives none for them.
+        let cells = |all: &'_ arrow::row::Rows, row| {
+            if row < all.num_rows() { all.row(row).data().to_vec() } else { Vec::new() }
+        };
+        let mut seen: HashSet<_> = (0..other.num_rows()).map(|row| cells(&other_cells, row)).collect();
+        let is_news: BooleanArray =
+            (0..shown.num_rows()).map(|row| Some(seen.insert(cells(&shown_cells, row)))).collect();
+        rows.push_at(self.instant_ms, filter_record_batch(shown, &is_news)?);
+        Ok(rows)
+    }
 }

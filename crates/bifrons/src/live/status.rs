@@ -83,8 +83,6 @@ pub struct QueryStatus {
     pub revisions: u64,
     /// How many events fell into instants that are before its start, or whose input has expired.
     pub unrevised_events: u64,
-    /// The total length of the gaps of over a million steps without an event, whose instants it has skipped.
-    pub skipped_ms: u64,
 }
 
 /// Where a query is in its life.

@@ -121,6 +121,8 @@ impl Shared {
             let feed = self.feed(&name);
             let commit = Commit::new().delete_stream(&name);
             let commit = commit.remove(records::key(SETTINGS, &name)).remove(records::key(WATERMARK, &name));
+            let (snapshot, files) = (self.log().snapshot_unsynced(), records::files(&name));
+            let commit = snapshot.records(&files).fold(commit, |commit, (key, _)| commit.remove(key));
             feed.reset(|| self.log().append(commit))
         };
         self.forget_feed(&name);

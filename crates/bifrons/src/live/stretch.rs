@@ -6,20 +6,12 @@ use bifrons_engine::{Instants, Progress as Step, Span, Streams};
 
 use super::planned::Planned;
 use super::publish::Publisher;
-use super::registered::Registered;
 use super::rows::{RESULT_BYTES_MAX, Rows, too_large};
-use super::{late, seam};
+use super::{gaps, seam};
 use crate::error::Result;
 use crate::query::Prepared;
 
-/// A stretch of more steps than this without an event is skipped. Otherwise one stray timestamp would have a
-/// query with a row for each empty window publish billions of them.
-const EMPTY_STEPS_MAX: i64 = 1 << 20;
-/// Where there is room for such a gap, it is looked for after this many steps.
-const STEPS_BETWEEN_LOOKS: i64 = 4096;
-
 pub(super) struct Stretch<'a> {
-    pub registered: &'a Registered,
     pub query: &'a Prepared,
     pub planned: &'a mut Planned,
     pub publisher: &'a mut Publisher,
@@ -32,35 +24,30 @@ impl Stretch<'_> {
     pub async fn run(mut self, instants: Instants) -> Result<()> {
         let mut rest = instants.span();
         let is_new = rest.since >= self.publisher.progress.until_ms;
+        if let Some(gap) = self.planned.overlong_gap(&instants, self.streams).await? {
+            return Err(gaps::refusal(gap));
+        }
         if is_new {
             self.planned.note_evaluation(self.streams);
-            self.registered.seams.lock().approach(self.planned.plan(), &instants, self.streams)?;
+            if self.query.front.change().is_some() {
+                seam::approach(&mut self.publisher.progress, self.planned.plan(), &instants, self.streams)?;
+            }
         }
         while let Some(first_ms) = instants.within(rest).first() {
-            let (until_ms, gap) = self.look_ahead(&instants.within(Span::new(first_ms, rest.until)))?;
-            let seam = self.registered.seams.lock().within(Span::new(first_ms, until_ms));
-            let reached_ms = match seam {
-                Some((seam_ms, before)) if seam_ms == first_ms => {
-                    let rows = seam::rows(self.query, seam_ms, &before, self.streams, self.planned.no_rows())
-                        .await?;
-                    let instant = instants.within(Span::through(seam_ms, seam_ms));
+            let seam =
+                self.publisher.progress.seams.seam.as_ref().filter(|seam| rest.contains(seam.instant_ms));
+            rest.since = match seam {
+                Some(seam) if seam.instant_ms == first_ms => {
+                    let rows = seam.rows(self.query, self.streams, self.planned.no_rows()).await?;
+                    let instant = instants.within(Span::through(first_ms, first_ms));
                     publish(self.publisher, self.streams, &instant, rows, is_new).await?;
-                    seam_ms + 1
+                    first_ms + 1
                 }
                 later => {
-                    let until_ms = later.map_or(until_ms, |(seam_ms, _)| seam_ms);
+                    let until_ms = later.map_or(rest.until, |seam| seam.instant_ms);
                     self.evaluate(instants.within(Span::new(first_ms, until_ms)), is_new).await?
                 }
             };
-            if let Some(last_ms) = instants.before(reached_ms).filter(|_| is_new) {
-                let plan = self.planned.plan();
-                self.registered.seams.lock().leave(self.query, plan, last_ms, self.streams);
-            }
-            rest.since = reached_ms;
-            if let Some(gap) = gap {
-                self.publisher.progress.skip(gap);
-                rest.since = gap.until;
-            }
             if Instant::now() >= self.deadline {
                 break;
             }
@@ -68,29 +55,6 @@ impl Stretch<'_> {
         let done_ms = instants.within(rest).first().map_or(rest.until, |_| rest.since);
         self.publisher.progress.reach(done_ms, is_new);
         Ok(())
-    }
-
-    /// Up to where `instants` can be evaluated, and the gap to skip that begins there, if one does.
-    fn look_ahead(&self, instants: &Instants) -> Result<(i64, Option<Span>)> {
-        let Span { since, until } = instants.span();
-        let after =
-            |time_ms: i64, steps: i64| time_ms.saturating_add(instants.step_ms().saturating_mul(steps));
-        if self.planned.plan().is_sparse() || until <= after(since, EMPTY_STEPS_MAX) {
-            return Ok((until, None));
-        }
-        let mut held_ms = until;
-        for input in self.planned.inputs.iter().filter(|input| input.drives) {
-            if let Some(window) = input.sliding() {
-                let own_ms = late::first_holding(self.streams, &input.stream, window, instants)?;
-                held_ms = held_ms.min(own_ms.unwrap_or(until));
-            }
-        }
-        Ok(if held_ms > after(since, EMPTY_STEPS_MAX) {
-            // The first empty instant is where DSTREAM reports what has left.
-            (since + 1, Some(Span::new(since + 1, held_ms)))
-        } else {
-            (after(held_ms, STEPS_BETWEEN_LOOKS).min(until), None)
-        })
     }
 
     /// Returns the time up to which it got.

@@ -16,6 +16,8 @@ use crate::server::{PATIENCE, Process, Server, command, eventually};
 
 crate::server::tests! {
     a_server_gives_what_a_store_gives,
+    a_file_that_has_grown_gives_its_further_rows,
+    a_server_backtests_the_alert_of_a_file,
     a_failure_on_the_server_fails_the_command,
     following_a_server_leaves_nothing_behind,
     following_a_mistyped_stream_warns_and_leaves_none,
@@ -72,6 +74,30 @@ fn a_server_gives_what_a_store_gives() {
             .map(|place| run(&server.path(""), &[arguments, &place].concat()));
         assert_eq!((remote.0, &remote), (succeeds, &local), "{arguments:?}");
     }
+}
+
+fn a_file_that_has_grown_gives_its_further_rows() {
+    let server = Server::start(&[]);
+    for place in [["--data", "local"], ["--url", &server.url]] {
+        let run = |arguments: &[&str]| run(&server.path(""), &[arguments, &place].concat());
+        for (values, stored) in
+            [(&[1][..], 1), (&[1, 2, 4], 2), (&[1, 2, 4], 0), (&[1, 2, 4, 8], 1), (&[16], 1)]
+        {
+            let rows = values.iter().map(|value| format!("{},{value}\n", 1_700_000_000 + value));
+            fs::write(server.path("t.csv"), format!("time,v\n{}", rows.collect::<String>())).unwrap();
+            let (_, _, said) = run(&["load", "t", "t.csv"]);
+            assert!(said.contains(&format!("Stored {stored} event")), "{place:?}, {values:?}: {said}");
+        }
+        assert_eq!(run(&["run", "-f", "csv", "-e", "SELECT sum(v) AS n FROM t"]).1, "n\n31\n");
+    }
+}
+
+fn a_server_backtests_the_alert_of_a_file() {
+    let (server, examples) = (Server::start(&[]), crate::project().join("examples"));
+    assert!(run(&examples, &["load", "traffic", "traffic.csv", "--url", &server.url]).0);
+    let remote = run(&examples, &["run", "jam-alert.sql", "--url", &server.url]);
+    assert_eq!(remote, run(&examples, &["run", "jam-alert.sql", "--input", "traffic=traffic.csv"]));
+    assert!(remote.1.contains("bridge"), "{remote:?}");
 }
 
 fn a_failure_on_the_server_fails_the_command() {

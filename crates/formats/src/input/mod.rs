@@ -120,6 +120,8 @@ pub struct Summary {
     pub first_skipped: Option<Box<BadInput>>,
     /// The xxh3-128 of the decompressed input, by which a repeated load is recognised.
     pub hash: u128,
+    /// The length of that input, if it is read line by line or as CSV or JSON, and otherwise 0.
+    pub bytes: u64,
     /// The widest schema of a table, if it has any columns. A header with no rows has one too.
     pub schema: Option<SchemaRef>,
 }

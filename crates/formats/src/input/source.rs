@@ -113,7 +113,7 @@ pub(super) struct Source<'a> {
     pub file: Option<File>,
     reader: Box<dyn Read + 'a>,
     hasher: Xxh3Default,
-    bytes: u64,
+    pub bytes: u64,
     bytes_max: u64,
 }
 

@@ -22,6 +22,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_window_on_the_log_alone_answers_what_is_past,
         changes_to_constant_data_apply_to_later_instants,
         istream_and_dstream_report_what_constant_data_changes,
+        a_restart_hides_no_change_of_constant_data,
     ]
 }
 
@@ -178,30 +179,42 @@ fn changes_to_constant_data_apply_to_later_instants() -> Result<()> {
 }
 
 fn istream_and_dstream_report_what_constant_data_changes() -> Result<()> {
-    let rig = Rig::scratch()?;
-    let limit = |limit: i64| {
+    change_constant_data(Rig::scratch()?, |_| Ok(()))
+}
+
+fn a_restart_hides_no_change_of_constant_data() -> Result<()> {
+    change_constant_data(Rig::durable()?, Rig::restart)
+}
+
+fn change_constant_data(mut rig: Rig, interrupt: fn(&mut Rig) -> Result<()>) -> Result<()> {
+    let limit = |rig: &Rig, limit: i64| {
         let text = format!("<urn:x:a> <urn:x:limit> {limit} .");
         let graph = Source::reader("graph", text.as_bytes(), InputFormat::Turtle);
         rig.live.store().load_graphs(vec![(None, graph)], &LoadOptions::default())
     };
-    let send = |times: &[i64]| rig.send("in", batch(times.iter().map(|time| format!("{time} :a :v 50"))));
-    limit(100)?;
+    let send =
+        |rig: &Rig, times: &[i64]| rig.send("in", batch(times.iter().map(|time| format!("{time} :a :v 50"))));
+    limit(&rig, 100)?;
     rig.load("past", &["1 :b :v 1"])?;
     for id in ["ISTREAM", "DSTREAM"] {
         let pattern = "{ ?s :limit ?l WINDOW :w { ?s :v ?v } FILTER(?v > ?l) }";
         rig.run(id, &format!("REGISTER {id} :o AS SELECT ?s {LIVE} {pattern}"), Start::default())?;
     }
     rig.run("fixed", &format!("REGISTER ISTREAM :o AS {}", joined(FIXED)), Start::default())?;
-    send(&[0, 1000, 2000])?;
-    limit(10)?;
+    send(&rig, &[0, 1000, 2000])?;
+    limit(&rig, 20)?;
+    limit(&rig, 10)?;
     rig.load("past", &["2 :a :v 7"])?;
-    send(&[3000, 4000, 5000])?;
+    interrupt(&mut rig)?;
+    send(&rig, &[3000, 4000, 5000])?;
+    interrupt(&mut rig)?;
     // A revision of the seam keeps its row.
-    send(&[2500])?;
+    send(&rig, &[2500])?;
     block_on(rig.live.stop_query("DSTREAM"))?;
-    limit(100)?;
+    interrupt(&mut rig)?;
+    limit(&rig, 100)?;
     block_on(rig.live.start_query("DSTREAM", Start::Resume))?;
-    send(&[6000, 7000])?;
+    send(&rig, &[6000, 7000])?;
     rig.expect("ISTREAM", &["3000#0 :a"]);
     rig.expect("DSTREAM", &["6000#0 :a"]);
     rig.expect("fixed", &["3000#0 50 7"]);

@@ -1,7 +1,7 @@
 //! Watermarks, silence and late events.
 
 use anyhow::Result;
-use bifrons::live::{Append, Silence, Start, StreamSettings};
+use bifrons::live::{Append, QueryState, Silence, Start, StreamSettings};
 
 use super::rig::*;
 
@@ -17,8 +17,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_revision_may_have_no_rows,
         a_late_event_that_changes_nothing_gives_no_revision,
         late_events_are_coalesced,
-        a_stray_timestamp_opens_only_the_windows_near_it,
-        a_backfill_closes_the_gap_that_was_skipped,
+        a_stray_timestamp_cannot_make_billions_of_results,
+        a_gap_without_rows_may_have_any_length,
         queries_wake_by_themselves,
         the_status_says_why_a_query_is_silent,
     ]
@@ -164,30 +164,36 @@ fn late_events_are_coalesced() -> Result<()> {
     Ok(())
 }
 
-fn a_stray_timestamp_opens_only_the_windows_near_it() -> Result<()> {
+fn a_stray_timestamp_cannot_make_billions_of_results() -> Result<()> {
     let now_s = NOW_MS / 1000;
-    for appends in [[&[now_s, now_s + 1][..], &[0]], [&[0], &[now_s, now_s + 1]], [&[0, now_s], &[now_s + 1]]]
-    {
-        let rig = started(&ungrouped(1, 1))?;
-        appends.into_iter().try_for_each(|seconds| rig.send("in", ticks(seconds)).map(drop))?;
-        let (filled, empty): (Vec<_>, Vec<_>) =
-            rig.latest("q")?.into_iter().partition(|row| row.ends_with(" 1"));
-        assert_eq!(filled, ["1000 1", "1780000001000 1"]);
-        assert!((1..5_000).contains(&empty.len()));
-        assert!((NOW_MS - 5_000_000..NOW_MS).contains(&rig.live.query("q")?.skipped_ms.cast_signed()));
+    let rig = started(&ungrouped(1, 1))?;
+    for seconds in [&[now_s, now_s + 1][..], &[0], &[now_s + 2]] {
+        rig.send("in", ticks(seconds))?;
     }
+    assert_eq!(rig.latest("q")?, ["1780000001000 1", "1780000002000 1"]);
+    assert_eq!(rig.live.query("q")?.unrevised_events, 1);
+
+    rig.run("all", &ungrouped(1, 1), Start::Beginning)?;
+    let QueryState::Failed(reason) = rig.live.query("all")?.state else { panic!("it runs") };
+    assert!(reason.contains(&format!("precede {}", bifrons::time::format(NOW_MS + 1000))), "{reason}");
+    block_on(rig.live.start_query("all", Start::At(NOW_MS + 1000)))?;
+    rig.settle();
+    assert_eq!(rig.latest("all")?, rig.latest("q")?);
     Ok(())
 }
 
-fn a_backfill_closes_the_gap_that_was_skipped() -> Result<()> {
-    let rig = started(&counting(1, 1))?;
-    rig.send("in", ticks(&[3_000_000, 3_000_001]))?;
-    for (second, skips) in [(0, true), (1_000_000, true), (2_000_000, false)] {
+fn a_gap_without_rows_may_have_any_length() -> Result<()> {
+    let (rig, now_s) = (started(&counting(1, 1))?, NOW_MS / 1000);
+    let earlier = "SELECT ?v FROM NAMED WINDOW :w ON STREAM :in [RANGE 1000 STEP 1000]
+        FROM NAMED WINDOW :h ON LOG :in [OFFSET 5000000000 RANGE 1000 STEP 1000] { WINDOW :h { ?s :v ?v } }";
+    rig.run("earlier", earlier, Start::default())?;
+    rig.run("having", &format!("{} HAVING(COUNT(*) > 0)", ungrouped(1, 1)), Start::default())?;
+    for second in [now_s / 2, now_s, 0] {
         rig.send("in", ticks(&[second]))?;
-        assert_eq!(rig.live.query("q")?.skipped_ms > 0, skips);
     }
     rig.flush("in")?;
-    rig.agrees_with_backtest("q", None)
+    assert_eq!(rig.latest("earlier")?.len(), 2);
+    ["q", "earlier", "having"].into_iter().try_for_each(|id| rig.agrees_with_backtest(id, None))
 }
 
 /// Nothing here settles, so each result shows that its cause wakes the query.

@@ -52,7 +52,7 @@ pub(super) fn read<E: From<ReadError>>(
     };
     let chunks = Chunks::new(&mut *source, CHUNK_BYTES, LINE_BYTES_MAX);
     parse_in_order(name, chunks, after_last_line, parse_chunk, |_, parsed| total.add(parsed, &mut sink))?;
-    Ok(Summary { hash: source.hash(), ..total.summary })
+    Ok(Summary { hash: source.hash(), bytes: source.bytes, ..total.summary })
 }
 
 /// Reads a whole input for a parser of lines, which says what is wrong with a bad one. It counts no events.
@@ -86,5 +86,5 @@ pub fn read_lines<E: From<ReadError>>(
             }
         }
     }
-    Ok(Summary { hash: source.hash(), ..summary })
+    Ok(Summary { hash: source.hash(), bytes: source.bytes, ..summary })
 }

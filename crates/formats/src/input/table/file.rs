@@ -113,7 +113,7 @@ pub(in crate::input) fn read<E: From<ReadError>>(
     }
     let mut table = reading.current.into_inner().table;
     table.settle_without_rows().map_err(|cause| usage(name, &cause))?;
-    Ok(Summary { hash: source.hash(), schema: table.schema(), ..total.summary })
+    Ok(Summary { hash: source.hash(), bytes: source.bytes, schema: table.schema(), ..total.summary })
 }
 
 /// The columns that the start of an input suggests.
