@@ -39,7 +39,10 @@ impl Kafka {
     pub fn start(topics: &[(&str, i32)]) -> Self {
         let mock = MockCluster::new(1).unwrap();
         topics.iter().for_each(|&(topic, partitions)| mock.create_topic(topic, partitions, 1).unwrap());
-        let producer = client(&mock.bootstrap_servers()).set("enable.idempotence", "true").create().unwrap();
+        let mut producer = client(&mock.bootstrap_servers());
+        // Keys go where Java's producer puts them, which is what a group expects.
+        let producer =
+            producer.set("enable.idempotence", "true").set("partitioner", "murmur2_random").create().unwrap();
         Self { producer, mock }
     }
 

@@ -21,8 +21,10 @@ use tokio::runtime::{Builder, Runtime};
 use super::BucketSettings;
 use crate::error::{Error, Result};
 
-/// For how long a failed request is repeated. Each attempt has `AWS_TIMEOUT`, which is 30 s by default.
-const RETRY_TIME: Duration = Duration::from_secs(10);
+/// How often a failed request is repeated. The pauses come to some seconds.
+const RETRIES_MAX: usize = 10;
+/// No attempt begins later. That leaves room for a second after one that has stalled for `AWS_TIMEOUT`, 30 s by default.
+const RETRY_TIME: Duration = Duration::from_secs(40);
 
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
@@ -79,7 +81,7 @@ impl Client {
         let objects = builder
             .with_bucket_name(bucket)
             .with_conditional_put(S3ConditionalPut::ETagMatch)
-            .with_retry(RetryConfig { backoff, retry_timeout: RETRY_TIME, ..RetryConfig::default() })
+            .with_retry(RetryConfig { backoff, max_retries: RETRIES_MAX, retry_timeout: RETRY_TIME })
             .build()
             .map_err(|error| refuse(&error.to_string()))?;
         let location = format!("s3://{bucket}/{prefix}");

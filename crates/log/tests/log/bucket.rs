@@ -25,6 +25,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         of_writers_that_start_at_once_one_wins,
         an_outage_refuses_writes_at_last_and_loses_none,
         a_lost_reply_or_a_conflict_is_no_takeover,
+        a_request_that_stalls_is_made_again,
         a_reader_keeps_its_segments_beyond_the_grace_period,
         the_cache_is_used_bounded_and_not_trusted,
         damage_is_named,
@@ -233,6 +234,16 @@ fn a_lost_reply_or_a_conflict_is_no_takeover(s3: &S3) {
         log.publish().unwrap();
         assert_eq!(stored(&Machine::new(s3).read(), "s"), events(0..number + 1));
     }
+}
+
+fn a_request_that_stalls_is_made_again(s3: &S3) {
+    load(&Machine::new(s3).open().unwrap(), "s", &events(0..20), LoadOptions::default());
+    // That is longer than a server which refuses is waited for.
+    let settings = s3.env().into_iter().chain([("AWS_TIMEOUT", "12s".into())]).collect();
+    let reader = Machine::new(s3).with(|bucket| bucket.settings = settings);
+    let mut stall = Some(Fault::Stall);
+    s3.interfere(move |_| stall.take().unwrap_or(Fault::None));
+    assert_eq!(stored(&reader.read(), "s"), events(0..20));
 }
 
 fn a_reader_keeps_its_segments_beyond_the_grace_period(s3: &S3) {

@@ -45,16 +45,17 @@ fn summarise(store: &Store) -> Result<()> {
 fn a_summary_is_read_on_another_machine(s3: &S3) -> Result<()> {
     let (url, (_first, first), (_second, second)) = (s3.url("store"), machine(s3)?, machine(s3)?);
     let store = busy(Store::open_with(&url, &first)?, LONG);
-    load(&store, Language::Sql, &events(0, 0..600, 20_000, 6))?;
-    let (events_key, bounds) = (s3.keys("store/segments").remove(0), minutes(120.0, 480.0));
+    // Each load is a segment. The edges of a window are read from the events, so only the middle one can be spared.
+    for minutes in [0..100, 100..500, 500..600] {
+        load(&store, Language::Sql, &events(0, minutes, 7000, 6))?;
+    }
+    let (events_key, bounds) = (s3.keys("store/segments").remove(1), minutes(0.1, 599.9));
     let expected = plain_rows(&store, Language::Sql, MEANS, None, bounds)?;
     summarise(&store)?;
     store.close()?;
 
-    // With the events spoilt, only the summary can give the answer.
-    let mut bytes = s3.get(&events_key);
-    bytes[4..2000].fill(0);
-    s3.put(&events_key, &bytes);
+    // With those events gone, only the summary can give the answer.
+    s3.delete(&events_key);
     let reader = busy(Store::open_read_only_with(&url, &second)?, LONG);
     ensure!(plain_rows(&reader, Language::Sql, MEANS, None, bounds).is_err());
     let query = reader.prepare_in(Language::Sql, MEANS, &QueryOptions::default())?;
