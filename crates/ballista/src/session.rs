@@ -3,6 +3,7 @@
 //! Ballista recovers from the loss of an executor until the job has succeeded. After that, the output that the
 //! executor held is gone, so the ranges that have not been fetched are submitted again.
 
+use std::collections::BTreeMap;
 use std::error::Error as StdError;
 use std::io::{Seek, Write};
 use std::sync::Arc;
@@ -70,16 +71,17 @@ impl Session {
         let (mut done, mut attempts) = (0, 0);
         while done < job.ranges {
             let id = self.submit(&channel, job, done).await?;
-            let mut locations = self.wait(&channel, &id).await?;
+            let locations = self.wait(&channel, &id).await?;
             self.has_succeeded = true;
-            let index =
-                |location: &PartitionLocation| location.partition_id.as_ref().map(|it| it.partition_id);
-            locations.sort_by_key(index);
-            if !locations.iter().map(index).eq((0..).take(job.ranges - done).map(Some)) {
+            // A task that was run again is listed twice, first with the output that was lost.
+            let indexed = |it: PartitionLocation| Some((it.partition_id.as_ref()?.partition_id, it));
+            let locations: BTreeMap<_, _> = locations.into_iter().filter_map(indexed).collect();
+            if !locations.keys().copied().eq((0..).take(job.ranges - done)) {
                 return Err(Error::Internal("a job has not given one output for each of its tasks".into()));
             }
             attempts += 1;
-            let mut fetched = futures::stream::iter(locations).map(fetch).buffered(FETCHES_AT_ONCE);
+            let mut fetched =
+                futures::stream::iter(locations.into_values()).map(fetch).buffered(FETCHES_AT_ONCE);
             while let Some(output) = fetched.next().await {
                 match output {
                     Ok(output) => drop(outputs.send(Ok(output)).await),

@@ -40,6 +40,11 @@ const SQL: &[(Divided, &str)] = &[
     (Pieces, "SELECT k, count(*), sum(v), min(word), stddev(v) FROM t GROUP BY k"),
     (Pieces, "SELECT count(*), max(v) FROM t WHERE v > 1000"),
     (Pieces, "SELECT count(DISTINCT word) FROM t"),
+    (Pieces, "SELECT k, count(DISTINCT nullif(word, 'w1')), count(DISTINCT v) FROM t GROUP BY k"),
+    (
+        Pieces,
+        "SELECT window_end, k, count(DISTINCT v) FROM HOP(t, time, INTERVAL '10' MINUTE, INTERVAL '1' HOUR) GROUP BY 1, 2",
+    ),
     (Pieces, "SELECT name, avg(v) FROM t JOIN names USING (k) GROUP BY name"),
     (Pieces, "SELECT * FROM t ORDER BY v DESC, time LIMIT 5 OFFSET 2"),
     (Pieces, "SELECT time, v FROM t WHERE v > 1.9 * (SELECT avg(v) FROM t)"),

@@ -3,6 +3,7 @@
 //! Such a node reads a *source* through steps that treat each row by itself. The source is a scan, which is divided
 //! by event time, or all of history at the instants of another plan, which is divided by those.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -86,7 +87,15 @@ impl Cutter<'_> {
         let relation = |plan: &LogicalPlan| Relation(Arc::new(plan.clone()));
         let fields = values(own.schema.fields());
         let is_plain = self.language.dialect().has_plain_values();
+        let counts_distinct =
+            |call: &Call| self.language.dialect().meaning(&call.function) == Meaning::Distinct;
         match &own.step {
+            step if let Some((keys, calls @ [_, ..])) = aggregate(step)
+                && is_plain
+                && calls.iter().all(counts_distinct) =>
+            {
+                self.distinct_counts(own, keys, calls, above)
+            }
             step if let Some((keys, calls)) = aggregate(step) => self.panes(own, keys, calls, above),
             // The repeats that a distinct count is rid of. Those of a pattern are few, so its rows are its events.
             Step::Distinct if !fields.is_empty() && above.last().and_then(aggregate).is_some() => {
@@ -133,6 +142,24 @@ impl Cutter<'_> {
         };
         let input = Relation(Arc::new(self.exportable(own.inputs[0].clone())?));
         node(Step::Cut(cut), [input], None, Arc::clone(own.schema.inner())).map(Some)
+    }
+
+    /// Counts of distinct values have no state that can be sent, so the pieces send the values, each once.
+    fn distinct_counts(
+        &mut self,
+        own: &Node,
+        keys: &[String],
+        calls: &[Call],
+        above: &[Step],
+    ) -> Result<Option<Relation>> {
+        let names: BTreeSet<_> =
+            keys.iter().chain(calls.iter().flat_map(|call| &call.arguments)).cloned().collect();
+        let columns = names.iter().map(|name| (name.clone(), column(name)));
+        let rows = Relation(Arc::new(own.inputs[0].clone())).project(columns)?.distinct()?;
+        let Some(distinct) = Node::of(&rows.0) else { return Ok(None) };
+        let step = Step::Aggregate { keys: keys.to_vec(), calls: calls.to_vec() };
+        let rows = self.panes(distinct, &Vec::from_iter(names), &[], above)?;
+        rows.map(|rows| node(step, [rows], None, Arc::clone(own.schema.inner()))).transpose()
     }
 
     /// The `rows` that each piece of the constant `input` gives, together.
