@@ -21,6 +21,7 @@ pub fn trials() -> Vec<Trial> {
         with_mosquitto("mqtt::a_pipeline_reads_and_writes_rows", tables),
         with_mosquitto("mqtt::a_bad_message_is_rejected_alone", rejects),
         with_mosquitto("mqtt::a_backlog_holds_the_watermark", backlog),
+        with_mosquitto("mqtt::a_forgotten_session_is_reported", a_forgotten_session),
         with_mosquitto("mqtt::a_silent_broker_is_noticed", silent_broker),
     ];
     #[cfg(target_os = "linux")]
@@ -313,4 +314,17 @@ fn silent_broker() {
     broker.signal(Signal::CONT);
     broker.publish("in/a", &numbered(0..1));
     eventually("the event", || (server.events_in("all") > 0).then_some(()));
+}
+
+fn a_forgotten_session() {
+    let mut broker = Mosquitto::start();
+    let server = broker.serve("5", "sources = [{ stream = 's', topics = ['t'] }]");
+    eventually("the subscription", || {
+        (server.connectors("sources")[0]["is_subscribed"] == true).then_some(())
+    });
+    assert!(!server.log().contains("may be missing"));
+    broker.stop();
+    std::fs::remove_file(broker.path("mosquitto.db")).unwrap();
+    broker.resume();
+    eventually("the warning", || server.log().contains("has not kept the session").then_some(()));
 }

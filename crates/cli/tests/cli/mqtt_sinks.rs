@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
+use crate::kafka_cluster::serve_pipeline;
 use crate::mqtt_broker::{Mosquitto, folder_with, in_both_versions, sum_query, with_mosquitto};
 use crate::sinks::close_windows;
 
@@ -14,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
         with_mosquitto("mqtt::a_sink_sends_additions_and_deletions", revisions),
         with_mosquitto("mqtt::a_refused_message_is_kept_and_has_the_same_key", refusal),
+        with_mosquitto("mqtt::a_message_that_is_too_large_is_rejected_alone", too_large),
     ];
     trials.extend(in_both_versions("mqtt::a_sink_outlasts_an_outage_and_a_kill", outage));
     trials
@@ -78,6 +80,23 @@ fn outage(version: &str) {
     let sums: Vec<_> =
         collect(&broker, "out", 200).iter().map(|message| message["row"]["sum"].clone()).collect();
     assert_eq!(sums, (0..200).map(Value::from).collect::<Vec<_>>());
+}
+
+fn too_large() {
+    let broker = Mosquitto::start_in(folder_with(&[]), "allow_anonymous true\nmax_packet_size 1000");
+    broker.subscribe("out");
+    let server = serve_pipeline(&format!(
+        "CREATE STREAM s (name VARCHAR); CREATE VIEW v AS SELECT name FROM s;
+         CREATE SINK out FROM v WITH (target = '{}/out');",
+        broker.url()
+    ));
+    let long = "x".repeat(1000);
+    server.send_rows("s", "text/csv", format!("name\na\n{long}\nb\n")).ok();
+    let [(reason, text)] = &server.await_rejects(1)[..] else { panic!("there are other rejects") };
+    assert!(reason.contains("too large") && text.as_ref().unwrap().contains(&long), "{reason}");
+    let names: Value =
+        collect(&broker, "out", 2).iter().map(|message| message["row"]["name"].clone()).collect();
+    assert_eq!(names, json!(["a", "b"]));
 }
 
 /// Two sinks of one query send the same bytes, though one of them is turned away until after a restart.

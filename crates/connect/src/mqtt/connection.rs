@@ -91,10 +91,13 @@ impl Connection {
         self.latest_id
     }
 
-    /// Queues a packet for the next [exchange](Self::exchange).
+    /// Queues a packet for the next [exchange](Self::exchange), unless it is too large.
     pub fn send(&mut self, packet: Outgoing<'_>) -> io::Result<()> {
         self.pings += u64::from(matches!(packet, Outgoing::Ping));
-        packet.write(self.version, &self.terms, &mut self.output)
+        let queued = self.output.len();
+        packet
+            .write(self.version, &self.terms, &mut self.output)
+            .inspect_err(|_| self.output.truncate(queued))
     }
 
     /// The next of the packets that have been read.

@@ -13,7 +13,7 @@ use super::connection::Connection;
 use super::endpoint::Endpoint;
 use super::packets::{Incoming, Outgoing, unexpected};
 use crate::destination::Destination;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 
 const IN_FLIGHT_MAX: u16 = 1024;
 
@@ -27,6 +27,8 @@ pub(crate) struct Publisher {
     connection: Option<Connection>,
     waiting: VecDeque<Publication>,
     in_flight: VecDeque<(u16, Publication)>,
+    /// Whether the first that waits is too large.
+    is_refused: bool,
 }
 
 struct Publication {
@@ -38,7 +40,16 @@ impl Publisher {
     pub fn new(endpoint: Endpoint, client_id: String, topics: &[String], stored_by: Option<String>) -> Self {
         let topics = topics.iter().map(|topic| topic.as_str().into()).collect();
         let (waiting, in_flight) = Default::default();
-        Self { endpoint, client_id, topics, stored_by, connection: None, waiting, in_flight }
+        Self {
+            endpoint,
+            client_id,
+            topics,
+            stored_by,
+            connection: None,
+            waiting,
+            in_flight,
+            is_refused: false,
+        }
     }
 
     /// Queues a message for the next flush.
@@ -48,7 +59,8 @@ impl Publisher {
         self.waiting.extend(self.topics.iter().map(publication));
     }
 
-    async fn publish_all(&mut self) -> io::Result<()> {
+    /// Stops at a message that is too large, once those before it are acknowledged, and gives the reason.
+    async fn publish_all(&mut self) -> io::Result<Option<io::Error>> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
             none => none.insert(Connection::open(&self.endpoint, &self.client_id, false).await?),
@@ -58,20 +70,19 @@ impl Publisher {
             while self.in_flight.len() < window.into()
                 && let Some(Publication { topic, payload }) = self.waiting.front()
             {
-                let id = connection.next_id();
-                connection.send(Outgoing::Publish {
-                    id,
-                    topic,
-                    payload,
-                    stored_by: self.stored_by.as_deref(),
-                })?;
+                let (id, stored_by) = (connection.next_id(), self.stored_by.as_deref());
+                match connection.send(Outgoing::Publish { id, topic, payload, stored_by }) {
+                    Ok(()) => {}
+                    Err(reason) if self.in_flight.is_empty() => return Ok(Some(reason)),
+                    Err(_) => break,
+                }
                 self.in_flight.extend(self.waiting.pop_front().map(|publication| (id, publication)));
             }
             connection.prompt();
             connection.exchange().await?;
             take_answers(connection, &mut self.in_flight)?;
         }
-        Ok(())
+        Ok(None)
     }
 
     fn disconnect(&mut self, error: &io::Error) -> Error {
@@ -104,7 +115,18 @@ fn take_answers(connection: &mut Connection, in_flight: &mut VecDeque<(u16, Publ
 #[async_trait]
 impl Destination for Publisher {
     async fn flush(&mut self) -> Result<()> {
-        self.publish_all().await.map_err(|error| self.disconnect(&error))
+        self.is_refused = false;
+        let refusal = self.publish_all().await.map_err(|error| self.disconnect(&error))?;
+        self.is_refused = refusal.is_some();
+        let address = &self.endpoint.address;
+        refusal.map_or(Ok(()), |reason| {
+            Err(invalid!("a message is too large for the broker {address}: {reason}"))
+        })
+    }
+
+    fn take_refused(&mut self) -> Option<Vec<u8>> {
+        let refused = self.waiting.pop_front_if(|_| std::mem::take(&mut self.is_refused))?;
+        Some(refused.payload.into())
     }
 
     async fn idle(&mut self) -> Error {

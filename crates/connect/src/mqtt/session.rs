@@ -166,6 +166,9 @@ impl Session {
         self.adopt_plan(link)?;
         if link.connection.terms.has_session {
             self.hold().await;
+        } else if self.plan.all_routes().any(|route| route.was_confirmed()) {
+            let address = &self.broker.endpoint.address;
+            tracing::warn!("messages may be missing, since the broker {address} has not kept the session");
         }
         let mut probes = tokio::time::interval(PROBE_PERIOD);
         probes.set_missed_tick_behavior(MissedTickBehavior::Delay);
