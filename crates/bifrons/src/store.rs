@@ -171,6 +171,11 @@ impl Store {
         Prepared { store: self.clone(), front, options: options.clone() }
     }
 
+    /// Whether it writes to a bucket, where a write is safe from a takeover only once it is [published](Self::publish).
+    pub fn writes_to_bucket(&self) -> bool {
+        self.log.writes_to_bucket()
+    }
+
     /// Blocks until the bucket has all that was written before this call. A folder has that anyway.
     pub fn publish(&self) -> Result<()> {
         Ok(self.log.publish()?)

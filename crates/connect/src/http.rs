@@ -5,11 +5,11 @@
 //! its secret, so errors name only the server.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, StatusCode};
 use url::Url;
 
@@ -20,9 +20,12 @@ use crate::options::Options;
 use crate::security::{Certificates, take_secret};
 
 const REPLY_WAIT: Duration = Duration::from_secs(30);
+/// The longest `Retry-After` that is heeded in full.
+const PAUSE_MAX: Duration = Duration::from_secs(3600);
 /// How much of a reply is read.
 const REPLY_BYTES_MAX: usize = 16 << 10;
 
+#[derive(Clone)]
 pub(crate) struct Request {
     pub url: Url,
     pub media_type: &'static str,
@@ -33,6 +36,8 @@ pub(crate) struct Request {
 /// Sends its requests one after another.
 pub(crate) struct Poster {
     client: Client,
+    /// Until when the server has asked to be left alone, and what it answered.
+    pause: Option<(Instant, String)>,
     pub waiting: VecDeque<Request>,
 }
 
@@ -76,14 +81,17 @@ impl Poster {
             false => client.tls_certs_only([]),
         };
         let client = client.build().map_err(|error| invalid!("cannot set up HTTP: {}", root_cause(error)))?;
-        Ok(Self { client, waiting: VecDeque::new() })
+        Ok(Self { client, pause: None, waiting: VecDeque::new() })
     }
 
     /// Sends one request, past those that wait. An error comes with the status, if there was a reply.
     pub async fn post(
-        &self,
+        &mut self,
         Request { url, media_type, key, body }: &Request,
     ) -> Result<(), (Option<StatusCode>, Error)> {
+        if let Some((_, answer)) = self.pause.as_ref().filter(|(until, _)| Instant::now() < *until) {
+            return Err((None, Error::Unreachable(answer.clone())));
+        }
         let server = || url.origin().ascii_serialization();
         let post =
             self.client.post(url.clone()).header(CONTENT_TYPE, *media_type).header("Idempotency-Key", key);
@@ -101,19 +109,23 @@ impl Poster {
         if status.is_success() {
             return Ok(());
         }
+        let pause = reply.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
         let reply: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
         let reason = reply["error"].as_str().map(|reason| format!(": {reason}")).unwrap_or_default();
-        let is_passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        let error = if is_passing { Error::Unreachable } else { Error::Invalid };
-        Err((Some(status), error(format!("{} answered {status}{reason}", server()))))
+        let answer = format!("{} answered {status}{reason}", server());
+        self.pause = pause
+            .map(|seconds| (Instant::now() + Duration::from_secs(seconds).min(PAUSE_MAX), answer.clone()));
+        let is_passing = status.is_server_error()
+            || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+        Err((Some(status), if is_passing { Error::Unreachable(answer) } else { Error::Invalid(answer) }))
     }
 }
 
 #[async_trait]
 impl Destination for Poster {
     async fn flush(&mut self) -> Result<()> {
-        while let Some(request) = self.waiting.front() {
-            self.post(request).await.map_err(|(_, error)| error)?;
+        while let Some(request) = self.waiting.front().cloned() {
+            self.post(&request).await.map_err(|(_, error)| error)?;
             self.waiting.pop_front();
         }
         Ok(())

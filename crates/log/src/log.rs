@@ -223,6 +223,11 @@ impl Log {
         self.checkpoint(&Request { flushes_all: true, ..Request::default() })
     }
 
+    /// Whether it writes to a bucket, where a commit is safe from a takeover only once it is [published](Self::publish).
+    pub fn writes_to_bucket(&self) -> bool {
+        self.writer().is_ok_and(|writer| writer.is_in_bucket)
+    }
+
     /// Returns once the bucket has every commit that was accepted before. A folder has them anyway.
     pub fn publish(&self) -> Result<()> {
         let writer = self.writer()?;

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use crate::mqtt_broker::{folder_with, numbered, sum_query};
 use crate::s3::{Fault, S3, SECRET, with_s3};
 use crate::server::{Process, Server, command, eventually};
+use crate::sinks::close_windows;
 use crate::{project, stdout, trial};
 
 pub fn trials() -> Vec<Trial> {
@@ -21,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         with_s3("bucket::a_kill_in_an_outage_loses_nothing", a_kill_in_an_outage_loses_nothing),
         with_s3("bucket::a_takeover_ends_the_old_server", a_takeover_ends_the_old_server),
         with_s3("bucket::a_follower_outlasts_an_outage", a_follower_outlasts_an_outage),
+        with_s3("bucket::a_sink_sends_only_what_the_bucket_has", a_sink_sends_only_what_the_bucket_has),
         trial("bucket::check_names_each_damaged_segment", || {
             check_names_each_damaged_segment();
             Ok(())
@@ -158,6 +160,18 @@ fn a_follower_outlasts_an_outage(s3: &S3) {
     eventually("the outage to show", || has(&log, "trying again"));
     s3.behave();
     eventually("the next row", || has(&rows, "222"));
+}
+
+fn a_sink_sends_only_what_the_bucket_has(s3: &S3) {
+    let folder = folder_with(&[("bifrons.toml", "[sinks.out]\nquery = 'q'\ntarget = 'out.csv'")]);
+    let server = Server::start_with(folder, &["--data", &s3.url("store"), "--local-dir", "local"], s3.env());
+    server.run_query("q", &sum_query("heat"));
+    s3.interfere(|_| Fault::Refuse(403));
+    close_windows(&server, 0..2);
+    server.await_error("sinks", "403");
+    assert!(!server.path("out.csv").exists());
+    s3.behave();
+    server.await_seq(2);
 }
 
 fn check_names_each_damaged_segment() {

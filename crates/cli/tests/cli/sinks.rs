@@ -21,6 +21,7 @@ crate::server::tests! {
     a_webhook_fires_once_for_each_instant_and_group,
     a_webhook_outlasts_an_outage_and_a_kill,
     a_body_that_a_webhook_refuses_is_rejected_alone,
+    a_webhook_is_left_alone_for_as_long_as_it_asks,
     in_a_template_data_stays_data,
     a_backtest_reaches_a_webhook_in_batches,
     a_wrong_declaration_is_explained,
@@ -95,7 +96,8 @@ fn a_file_that_cannot_be_continued_is_waited_for() {
 /// A request's headers, with its first line under the empty name, and its body.
 type Request = (BTreeMap<String, String>, Value);
 
-/// A server that answers every request with `status`, but one that has the word `unfit` with 422.
+/// A server that answers every request with `status`, but one that has the word `unfit` with 422. A 429 asks
+/// for an hour's pause.
 #[derive(Clone)]
 pub struct Receiver {
     pub url: String,
@@ -127,7 +129,8 @@ impl Receiver {
             serde_json::from_reader(reader.take(headers.get("content-length")?.parse().ok()?)).ok()?;
         let status = if body.to_string().contains("unfit") { 422 } else { self.status.load(SeqCst) };
         self.requests.lock().unwrap().push((status, (headers, body)));
-        write!(client, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").ok()
+        let pause = if status == 429 { "retry-after: 3600\r\n" } else { "" };
+        write!(client, "HTTP/1.1 {status} X\r\n{pause}connection: close\r\ncontent-length: 0\r\n\r\n").ok()
     }
 
     pub fn answered(&self, status: u16) -> Vec<Request> {
@@ -169,6 +172,21 @@ fn a_body_that_a_webhook_refuses_is_rejected_alone() {
     assert_eq!(bodies, json!([["a"], ["b"], ["c", "d"]]));
     let rejects = server.cells(r#"SELECT stream, source, text FROM "bifrons:rejects""#);
     assert_eq!(rejects, json!([["v", "sink/out", "\"unfit\""]]));
+}
+
+/// The other sink is tried again and again meanwhile.
+fn a_webhook_is_left_alone_for_as_long_as_it_asks() {
+    let (asking, other) = (Receiver::start(), Receiver::start());
+    asking.status.store(429, SeqCst);
+    other.status.store(503, SeqCst);
+    let sink = |name, to: &Receiver| format!("[sinks.{name}]\nquery = 'q'\ntarget = '{}'\n", to.url);
+    let server = serve(&(sink("a", &asking) + &sink("b", &other)));
+    server.run_query("q", &sum_query("heat"));
+    close_windows(&server, 0..1);
+    server.await_error("sinks", "answered 429");
+    let tries = other.answered(503).len();
+    eventually("further tries", || (other.answered(503).len() >= tries + 3).then_some(()));
+    assert_eq!(asking.answered(429).len(), 1);
 }
 
 fn in_a_template_data_stays_data() {

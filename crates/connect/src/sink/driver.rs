@@ -2,22 +2,25 @@
 //!
 //! The log is the queue: while the destination is down, the sink holds one batch and its cursor stays put, which
 //! keeps the later results from retention. The cursor follows what has been acknowledged, and no message waits for it.
+//!
+//! A result leaves only once the store's bucket has it. Otherwise a takeover would give its `seq`, and so its keys, to
+//! another result, which the target would drop as a repeat.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bifrons::live::{QueryResult, Reject, Subscription};
+use bifrons::live::{Live, QueryResult, Reject, Subscription};
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::changes::registration;
-use super::handover::{self, Marker};
+use super::handover::Marker;
 use super::{Differ, Heading, Sink};
 use crate::backoff::Backoff;
 use crate::connectors::Context;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, internal};
 use crate::status::SinkStatus;
 
 /// The least time between two saves of a cursor, each of which takes a sync that events would have to wait for.
@@ -41,6 +44,13 @@ pub(crate) fn start(context: &Context, sink: Sink) -> Arc<Mutex<SinkStatus>> {
     status
 }
 
+/// Returns once the bucket has the results that a query has so far, and gives the `seq` of the last.
+async fn publish(live: &Live, query: &str) -> Result<u64> {
+    let (last_seq, store) = (live.query(query)?.last_seq, live.store().clone());
+    tokio::task::spawn_blocking(move || store.publish()).await.map_err(internal)??;
+    Ok(last_seq)
+}
+
 struct Driver {
     context: Context,
     sink: Sink,
@@ -48,7 +58,7 @@ struct Driver {
     backoff: Backoff,
     /// Whether the next result could not be made into messages, which a working connection does not mend.
     is_stuck: bool,
-    /// The last result that may leave. In a group, a later one must first be in the bucket.
+    /// The last result that may leave. A later one must first be in the bucket.
     sendable_seq: u64,
 }
 
@@ -87,7 +97,7 @@ impl Driver {
             Ok(())
         };
         save(seq).await?;
-        self.sendable_seq = if partition.is_some() { 0 } else { u64::MAX };
+        self.sendable_seq = if live.store().writes_to_bucket() { 0 } else { u64::MAX };
         let marker = partition.and_then(|_| Marker::of(&live, &self.sink));
         if let Some(marker) = &marker {
             let resume = marker.resume(&mut *self.sink.outlet, registration, seq);
@@ -200,7 +210,7 @@ impl Driver {
     /// Waits until the result `seq` may leave, however long that takes. Gives up only when the connectors close.
     async fn make_sendable(&mut self, seq: u64) -> bool {
         while seq > self.sendable_seq && !self.context.closing.is_cancelled() {
-            match handover::publish(&self.context.live, &self.sink.status.query).await {
+            match publish(&self.context.live, &self.sink.status.query).await {
                 Ok(last_seq) => self.sendable_seq = last_seq.max(seq),
                 Err(error) => self.fail(&error).await,
             }

@@ -1,7 +1,7 @@
 //! Lets a sink go on where another member of the group has left off, even one that was killed.
 //!
-//! A result leaves only once the bucket has it. So a successor has every result of which anything was sent, and makes the
-//! same messages of it under the same names. It begins at the cursor in the bucket, which may be some seconds behind.
+//! A successor has every result of which anything was sent, and makes the same messages of it under the same names. It
+//! begins at the cursor in the bucket, which may be some seconds behind.
 //!
 //! A sink to Kafka leaves out those messages that its topic has already. To find them it keeps a *mark*: ends of the topic
 //! which no message of a result after the cursor precedes.
@@ -24,13 +24,6 @@ const MARK_PERIOD: Duration = Duration::from_secs(5);
 struct Mark {
     version: u32,
     ends: Ends,
-}
-
-/// Returns once the bucket has the results that a query has so far, and gives the `seq` of the last.
-pub(super) async fn publish(live: &Live, query: &str) -> Result<u64> {
-    let (last_seq, store) = (live.query(query)?.last_seq, live.store().clone());
-    tokio::task::spawn_blocking(move || store.publish()).await.map_err(internal)??;
-    Ok(last_seq)
 }
 
 /// The keeper of one sink's mark.
