@@ -8,6 +8,7 @@ than S3, so a cold query is also timed through a proxy that holds each request b
 import os
 import select
 import shutil
+import signal
 import socket
 import socketserver
 import subprocess
@@ -21,7 +22,21 @@ from itertools import count
 from pathlib import Path
 
 import duckdb
-from harness import HOST, Timing, absent, made, parse, parser, print_table, race, record, require, run, wait_for
+from harness import (
+    HOST,
+    Timing,
+    absent,
+    background,
+    made,
+    parse,
+    parser,
+    print_table,
+    race,
+    record,
+    require,
+    run,
+    wait_for,
+)
 
 SERVICES = ("s3", "master", "volume", "filer")
 CREDENTIALS = {"AWS_ACCESS_KEY_ID": "benchmark", "AWS_SECRET_ACCESS_KEY": "benchmark"}
@@ -35,21 +50,28 @@ def seaweed(folder: Path) -> Iterator[int]:
     with ExitStack() as held:
         ports = [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in SERVICES * 2]
     flags = f"-dir=. -ip={HOST} -ip.bind={HOST} -master.telemetry=false -master.peers=none -volume.max=64"
-    flags += " -master.volumeSizeLimitMB=1024 -s3 -s3.port.iceberg=0 -filer.localSocket=filer -s3.localSocket=s3"
+    flags += " -master.volumeSizeLimitMB=1024 -volume.minFreeSpace=0"
+    flags += " -s3 -s3.port.iceberg=0 -filer.localSocket=filer -s3.localSocket=s3"
     for service, http, grpc in zip(SERVICES, ports[::2], ports[1::2], strict=True):
         flags += f" -{service}.port={http} -{service}.port.grpc={grpc}"
     put = (
         "curl --disable --silent --fail --noproxy * -X PUT --aws-sigv4 aws:amz:us-east-1:s3 --user benchmark:benchmark"
     )
     create = [*put.split(), "--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD", f"http://{HOST}:{ports[0]}/history"]
-    with subprocess.Popen(["weed", "server", *flags.split()], cwd=folder, stderr=subprocess.DEVNULL) as process:
-        try:
-            wait_for(lambda: subprocess.run(create, check=False).returncode == 0)
+    upload = [*create[:-1], "--data", "ready", f"{create[-1]}/ready"]
+    try:
+        with background("weed", "-logtostderr", "server", *flags.split(), end=signal.SIGKILL, cwd=folder):
+            # It takes the first object at once, and the second only when it has warmed up.
+            for request in (create, upload, upload):
+                wait_for(partial(succeeds, request))
             yield ports[0]
-        finally:
-            process.kill()
-            for service, grpc in zip(SERVICES, ports[1::2], strict=True):
-                Path(f"/tmp/seaweedfs-{service}-grpc-{grpc}.sock").unlink(missing_ok=True)
+    finally:
+        for service, grpc in zip(SERVICES, ports[1::2], strict=True):
+            Path(f"/tmp/seaweedfs-{service}-grpc-{grpc}.sock").unlink(missing_ok=True)
+
+
+def succeeds(command: list[str]) -> bool:
+    return subprocess.run(command, check=False).returncode == 0
 
 
 @contextmanager
@@ -113,7 +135,7 @@ class Benchmark:
             "cold cache, delayed": partial(ask, cache="cold", port=self.far_port),
         }
         table = f"(SELECT * REPLACE (epoch_ms(time) AS time) FROM '{readings}')"
-        expected = duckdb.sql(sql.replace("readings", table)).fetchall()
+        expected = duckdb.execute(sql.replace("readings", table)).fetchall()
         for name, side in sides.items():
             side()
             require(duckdb.read_csv(str(self.folder / "result")).fetchall() == expected, f"{case}, {name}")
@@ -141,7 +163,10 @@ def main() -> None:
 
     sql = f"""SELECT {START_MS} + i AS time, 'sensor-' || hash(i) % 1000 AS sensor, hash(i, 1) % 100 AS value
               FROM range({options.events}) AS numbers(i)"""
-    readings = made(options.work / f"bucket-{options.events}.csv", lambda path: duckdb.sql(sql).write_csv(str(path)))
+    readings = made(
+        options.work / f"bucket-{options.events}.csv",
+        lambda path: duckdb.execute(f"COPY ({sql}) TO '{path}' (FORMAT csv)"),
+    )
     first_second = "WHERE time < TIMESTAMP '2023-11-14 22:13:21'"
     with (
         tempfile.TemporaryDirectory(dir=options.work) as folder,

@@ -17,7 +17,21 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import duckdb
-from harness import HOST, ROOT, Timing, free_port, parse, parser, print_table, record, require, run, serving, wait_for
+from harness import (
+    HOST,
+    ROOT,
+    Timing,
+    absent,
+    free_port,
+    parse,
+    parser,
+    print_table,
+    record,
+    require,
+    run,
+    serving,
+    wait_for,
+)
 from planner import MEAN_GAP_MS, mean_store
 
 SYSTEMS = ["One process", "One executor", "Two executors"]
@@ -82,12 +96,12 @@ def main() -> None:
     texts, cores = queries(options.events), sorted(os.sched_getaffinity(0))[:2]
     if unknown := set(options.cases) - set(texts):
         flags.error(f"there is no case {', '.join(unknown)}")
+    program = options.bifrons.with_name("bifrons-cluster")
     if len(cores) < 2:
-        raise SystemExit("This needs two cores.")
-    store, program = (
-        mean_store(options.bifrons, options.work, options.events),
-        options.bifrons.with_name("bifrons-cluster"),
-    )
+        return absent("A second core", "run this on a larger machine")
+    if not program.is_file():
+        return absent("bifrons-cluster", "cargo build --release --package bifrons-cluster")
+    store = mean_store(options.bifrons, options.work, options.events)
     results = [options.work / f"cluster-{side}.csv" for side in range(len(SYSTEMS))]
 
     def query(text: str, side: int) -> float:
@@ -100,7 +114,8 @@ def main() -> None:
         turns = [[rival() for rival in rivals] for _ in range(options.runs)]
         alone, one, two = (Timing.of(times) for times in zip(*turns, strict=True))
         rows = compare(results, case)
-        record(f"{case}, {options.events:,} events", dict(zip(SYSTEMS, [alone, one, two], strict=True)))
+        for system, timing in zip(SYSTEMS, [alone, one, two], strict=True):
+            record(f"{case}, {options.events:,} events: {system.lower()}", {"Bifrons": timing})
         return [case, f"{rows:,}", alone, one, two, f"{one.median / two.median:.2f}x"]
 
     with cluster(program, cores[:1]) as small, cluster(program, cores) as large:

@@ -9,6 +9,7 @@ import json
 import os
 import platform
 import shutil
+import signal
 import socket
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import IO, Any
 
 ROOT = Path(__file__).resolve().parent.parent
 HOST = "127.0.0.1"
@@ -134,16 +136,32 @@ def is_listening(port: int) -> bool:
 
 
 @contextmanager
+def background(*command: object, end: int = signal.SIGTERM, **options: Any) -> Iterator["subprocess.Popen[str]"]:
+    """Runs a program for the length of a block, and then sends it `end`. The options are those of `Popen`."""
+    options.setdefault("stderr", subprocess.DEVNULL)
+    with subprocess.Popen([str(word) for word in command], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.send_signal(end)
+
+
+def await_line(output: IO[str] | None, words: str) -> str:
+    """The next line of a program's output that has `words`."""
+    for line in output or []:
+        if words in line:
+            return line
+    raise SystemExit(f"A program ended before it said {words!r}.")
+
+
+@contextmanager
 def serving(port: int, *command: str | Path, folder: Path | None = None) -> Iterator[None]:
     """Runs a server for the length of a block, which begins once it listens."""
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
-        try:
-            wait_for(lambda: process.poll() is not None or is_listening(port))
-            if process.returncode is not None:
-                raise SystemExit(f"{' '.join(map(str, command))} did not start.")
-            yield
-        finally:
-            process.terminate()
+    with background(*command, cwd=folder) as process:
+        wait_for(lambda: process.poll() is not None or is_listening(port))
+        if process.returncode is not None:
+            raise SystemExit(f"{' '.join(map(str, command))} did not start.")
+        yield
 
 
 def require(agree: bool, what: str) -> None:

@@ -27,15 +27,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from harness import made, parser, print_table, require
+from harness import HOST, TIMEOUT_S, await_line, background, made, parser, print_table, require
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
 EX = "https://example.org/"
 SOSA = "http://www.w3.org/ns/sosa/"
-HOST = "127.0.0.1"
-TIMEOUT_S = 120
 LINES = {"Content-Type": "application/n-quads"}
 JSON = {"Content-Type": "application/json"}
 START_S = 1_700_000_000  # History lies before this second, and live events from it on.
@@ -118,7 +116,7 @@ def history(sensors: int, events: int) -> History:
 
 
 class Server:
-    def __init__(self, process: "subprocess.Popen[bytes]", port: int) -> None:
+    def __init__(self, process: "subprocess.Popen[str]", port: int) -> None:
         self.process, self.port = process, port
         self.connection = http.client.HTTPConnection(HOST, port, timeout=TIMEOUT_S)
 
@@ -147,16 +145,8 @@ class Server:
 @contextmanager
 def serving(bifrons: Path, store: Path) -> Iterator[Server]:
     command = [bifrons, "serve", "--data", store, "--port", "0", "--config", "/dev/null"]
-    with subprocess.Popen([str(word) for word in command], stderr=subprocess.PIPE, env={}) as process:
-        try:
-            assert process.stderr
-            for line in process.stderr:
-                if b"Listening on" in line:
-                    yield Server(process, int(line.rsplit(b":", 1)[1]))
-                    return
-            raise SystemExit("The server did not start")
-        finally:
-            process.terminate()
+    with background(*command, stderr=subprocess.PIPE, env={}) as process:
+        yield Server(process, int(await_line(process.stderr, "Listening on").rsplit(":", 1)[1]))
 
 
 @contextmanager

@@ -12,21 +12,21 @@ import csv
 import json
 import os
 import shutil
+import signal
 import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 from typing import Any
 
-TIMEOUT_S = 120
-HOST = "127.0.0.1"
+from harness import HOST, TIMEOUT_S, await_line, background
+
 RUBY_WORKER = """
 require "sidekiq"
 Sidekiq.logger.level = Logger::WARN
@@ -48,20 +48,8 @@ def run(*command: object) -> str:
     return done.stdout
 
 
-@contextmanager
-def background(*command: object, **variables: str) -> Iterator["subprocess.Popen[str]"]:
-    words = [str(word) for word in command]
-    environment = ENVIRONMENT | variables
-    with subprocess.Popen(words, stdout=PIPE, stderr=DEVNULL, text=True, env=environment) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def await_line(process: "subprocess.Popen[str]", text: str) -> None:
-    if not any(text in line for line in process.stdout or []):
-        sys.exit(f"{process.args!r} ended before it said {text!r}")
+def started(*command: object, **variables: str) -> AbstractContextManager["subprocess.Popen[str]"]:
+    return background(*command, end=signal.SIGKILL, stdout=subprocess.PIPE, env=ENVIRONMENT | variables)
 
 
 def free_ports() -> int:
@@ -106,7 +94,7 @@ class Queue:
         self.sidekiq = [bench, "sidekiq", "--url", self.url]
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         options = ["--bind", HOST, "--port", self.port, "--save", "", "--dir", self.folder]
-        await_line(stack.enter_context(background("redis-server", *options)), "Ready to accept")
+        await_line(stack.enter_context(started("redis-server", *options)).stdout, "Ready to accept")
 
     def length(self) -> int:
         return int(run("redis-cli", "-h", HOST, "-p", self.port, "-n", 13, "LLEN", "queue:default"))
@@ -128,7 +116,7 @@ class Queue:
         run(*self.sidekiq, "prefill", "--jobs", jobs)
         worker = self.folder / "worker.rb"
         worker.write_text(RUBY_WORKER)
-        with background("sidekiq", "-r", worker, "-c", workers, "-e", "production", REDIS_URL=self.url) as sidekiq:
+        with started("sidekiq", "-r", worker, "-c", workers, "-e", "production", REDIS_URL=self.url) as sidekiq:
             first, start = jobs, time.monotonic()
             while left := self.length():
                 if first == jobs:
@@ -154,7 +142,7 @@ def stream(bench: Path, seconds: float, *options: object) -> tuple[list[Any], li
     """Serves both streams to the client, and returns the runs that each side reports."""
     port = free_ports()
     serve = [bench, "tcp", "serve", "--portsBegin", port, "--duration", f"{seconds * 1000:.0f}ms", *options]
-    with background(*serve, "--quiet", "--output", "-") as server:
+    with started(*serve, "--quiet", "--output", "-") as server:
         received = run(bench, "tcp", "client", port, port + 1, "--output", "-")
         sent = server.communicate(timeout=TIMEOUT_S)[0]
     return json.loads(sent)["runs"], json.loads(received)["runs"]
@@ -162,8 +150,8 @@ def stream(bench: Path, seconds: float, *options: object) -> tuple[list[Any], li
 
 def iperf3(seconds: int, streams: int) -> float:
     port = free_ports()
-    with background("iperf3", "--server", "--bind", HOST, "--port", port, "--forceflush") as server:
-        await_line(server, "Server listening")
+    with started("iperf3", "--server", "--bind", HOST, "--port", port, "--forceflush") as server:
+        await_line(server.stdout, "Server listening")
         options = ["--client", HOST, "--port", port, "--time", seconds, "--parallel", streams, "--json"]
         return float(json.loads(run("iperf3", *options))["end"]["sum_received"]["bits_per_second"]) / 8e9
 

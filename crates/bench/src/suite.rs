@@ -15,8 +15,8 @@ use serde_json::json;
 use crate::output::{say, warn};
 use crate::programs::{Checkout, Product};
 
-const BENCHMARKS: [&str; 8] =
-    ["backtest", "rdf", "sql", "features", "promql", "metrics", "planner", "bucket"];
+const BENCHMARKS: [&str; 9] =
+    ["backtest", "rdf", "sql", "features", "promql", "metrics", "planner", "bucket", "cluster"];
 /// How much of a failed script's last words goes into the report.
 const FAILURE_LINES: usize = 12;
 
