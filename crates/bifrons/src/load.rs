@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::grown::{Growth, Known};
 use crate::projected::Keep;
 use crate::store::Store;
-use crate::streams::{Decoding, StreamKind, check_name, quads_spec, spec_of};
+use crate::streams::{Decoding, StreamKind, check_name, format_of_path, quads_spec, spec_of};
 use crate::{records, repeats};
 
 /// Something to load: plain, gzip or zstd.
@@ -239,16 +239,11 @@ impl<'a> Filling<'a> {
 
     fn read(&mut self, source: Source<'_>, loaded: &mut Loaded) -> Result<Summary> {
         let (options, declared) = (self.options.clone(), self.format);
-        // Event lines are what a path means that says nothing.
-        let format_of = |path: &Path| match (InputFormat::of_stream_path(path), declared) {
-            (Ok(InputFormat::EventLines) | Err(_), Some(declared)) => Ok(declared),
-            (told, _) => told,
-        };
         let is_noted =
             options.repeats == Repeats::SameContent && !matches!(options.read.timing, Timing::Static { .. });
         let (name, file) = (source.name.clone(), source.file.clone().filter(|_| is_noted));
         let path = if let Origin::Path(path, _) = &source.origin { Some(path.clone()) } else { None };
-        let (mut input, format) = source.open(format_of, &options)?;
+        let (mut input, format) = source.open(|path| format_of_path(path, declared), &options)?;
         if let Some(file) = &file
             && let Some(known) = Known::find(&self.store.log.snapshot(), self.stream, file)?
         {

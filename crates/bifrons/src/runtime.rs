@@ -6,7 +6,7 @@ use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
@@ -30,6 +30,12 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| {
         scope.spawn(work).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+/// Runs `work`, which takes long or waits for tasks, and holds up no task of [`RUNTIME`] meanwhile.
+pub(crate) fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    let is_own = Handle::try_current().is_ok_and(|current| current.id() == RUNTIME.handle().id());
+    if is_own { tokio::task::block_in_place(work) } else { work() }
 }
 
 /// Does some work, and returns what hands over its outcome.

@@ -15,8 +15,9 @@ use crate::front::{Front, Unknown};
 use crate::language::{Language, QueryOptions};
 use crate::planning::{Home, Planning, PlanningOptions, Report};
 use crate::projected::Keep;
-use crate::query::{Bounds, Prepared, Query, Rows};
+use crate::query::{Bounds, Prepared, Query};
 use crate::records;
+use crate::rows::Rows;
 use crate::runtime::with_deep_stack;
 
 /// Named streams of events, and static graphs. Clones share it.

@@ -1,5 +1,6 @@
 //! What a stream holds, its settings, and how bytes become its events.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array};
@@ -145,6 +146,15 @@ pub struct Decoding {
     pub format: Option<InputFormat>,
     /// For [`input::read`], or a builder of [`input`].
     pub options: ReadOptions,
+}
+
+/// The format of a file of events, for a stream that may have `declared` one. Event lines are what a path means that
+/// says nothing.
+pub fn format_of_path(path: &Path, declared: Option<InputFormat>) -> Result<InputFormat, input::ReadError> {
+    match (InputFormat::of_stream_path(path), declared) {
+        (Ok(InputFormat::EventLines) | Err(_), Some(declared)) => Ok(declared),
+        (told, _) => told,
+    }
 }
 
 impl Store {

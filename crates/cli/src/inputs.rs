@@ -48,12 +48,10 @@ impl Reading {
         Ok(options)
     }
 
-    /// The format of a file of events. Event lines are what a path means that says nothing.
+    /// The format of a file of events.
     pub fn format(&self, store: &Store, stream: &str, path: &Path) -> Result<InputFormat> {
-        let told = InputFormat::of_stream_path(path);
-        let declared =
-            store.settings(stream)?.format.filter(|_| matches!(told, Ok(InputFormat::EventLines) | Err(_)));
-        Ok(self.input_format.or(declared).map_or(told, Ok)?)
+        let declared = store.settings(stream)?.format;
+        Ok(self.input_format.map_or_else(|| bifrons::format_of_path(path, declared), Ok)?)
     }
 
     /// Each static table with its files.

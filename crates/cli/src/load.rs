@@ -9,8 +9,8 @@ use tracing::level_filters::LevelFilter;
 
 use crate::bucket::WriterFlags;
 use crate::inputs::{Reading, count};
+use crate::logging::log_to_standard_error;
 use crate::remote::{Credentials, Remote};
-use crate::serve::log_to_standard_error;
 use crate::upload;
 
 pub const EXAMPLES: &str = "\

@@ -10,6 +10,7 @@ mod follow;
 mod inputs;
 mod job;
 mod load;
+mod logging;
 mod pipe;
 mod plan;
 mod progress;

@@ -20,9 +20,9 @@ use tracing::level_filters::LevelFilter;
 use crate::bucket::BucketFlags;
 use crate::inputs::{Reading, named_input};
 use crate::job::{Job, Sinks};
+use crate::logging::log_to_standard_error;
 use crate::query::{GoalFlags, QueryFlags, RuleFlags};
 use crate::remote::{Credentials, Remote};
-use crate::serve::log_to_standard_error;
 use crate::{backtest, destination, follow};
 
 pub const EXAMPLES: &str = "\

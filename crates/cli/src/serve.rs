@@ -1,6 +1,5 @@
 //! `bifrons serve`.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use bifrons_server::{Config, Member, Milliseconds, Origin, Server, Size};
@@ -9,10 +8,9 @@ use miette::{IntoDiagnostic, Result, miette};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::bucket::WriterFlags;
+use crate::logging::log_to_standard_error;
 use crate::query::GoalFlags;
 use crate::remote::Credentials;
 use crate::signals::Interruptions;
@@ -185,13 +183,4 @@ async fn serve(config: Config) -> Result<()> {
     server.run_until(stop).await?;
     tracing::info!("Closed the store");
     Ok(())
-}
-
-/// Only Bifrons's own messages are shown, since those of libraries may hold packets, and so passwords.
-pub fn log_to_standard_error(level: LevelFilter) {
-    let has_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(has_colour);
-    // A log on a full disk must not take the server with it.
-    let lines = lines.with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("bifrons", level)).init();
 }

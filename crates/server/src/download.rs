@@ -4,7 +4,6 @@
 //! `{"error": …}` and is broken off. The line is for people, and for clients behind a proxy that hides the break.
 
 use std::io::{self, Write};
-use std::pin::pin;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
@@ -24,6 +23,8 @@ use crate::limits::READER_TIMEOUT;
 
 /// Chunks that wait for the client. The query pauses while that many do.
 const CHUNKS_AHEAD: usize = 4;
+/// Further rows are worth the threads that write them on all cores.
+const ONE_CORE_ROWS_MAX: usize = 1 << 15;
 /// A break discards what is not yet sent, so the last line gets this head start.
 const LAST_WORDS_TIME: Duration = Duration::from_millis(100);
 
@@ -84,23 +85,39 @@ impl Download {
     fn write(mut self, outlet: &Outlet) -> Result<()> {
         let _turn = self.turn;
         let mut writer = Writer::new(outlet, self.format, self.shape, &self.schema)?;
-        let mut late = pin!(async {
-            let Some(timeout) = self.timeout else { return std::future::pending().await };
+        let timeout = self.timeout;
+        let mut late = Box::pin(async move {
+            let Some(timeout) = timeout else { return std::future::pending().await };
             tokio::time::sleep(timeout).await;
             let message =
                 format!("the query ran past the limit of {timeout:?}; narrow it, or raise --query-timeout");
             Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, message)
         });
-        loop {
+        let mut has_failed = false;
+        let next = || {
+            if has_failed {
+                return None;
+            }
             let next = outlet.runtime.block_on(async {
                 tokio::select! {
-                    refusal = &mut late => Err(refusal),
-                    next = self.rows.next() => Ok(next),
-                    () = outlet.sender.closed() => Err(Refusal::bad_request("the client has gone")),
+                    refusal = &mut late => Some(Err(refusal)),
+                    next = self.rows.next() => next,
+                    () = outlet.sender.closed() => Some(Err(Refusal::bad_request("the client has gone"))),
                 }
             });
-            let Some(batch) = next? else { break };
-            if self.timeout.is_none() { writer.follow(&batch?)? } else { writer.write(&batch?)? }
+            next.inspect(|batch| has_failed = batch.is_err())
+        };
+        let (mut batches, mut rows) = (std::iter::from_fn(next).fuse(), 0);
+        while let Some(batch) = batches.next().transpose()? {
+            rows += batch.num_rows();
+            if timeout.is_none() {
+                writer.follow(&batch)?
+            } else {
+                writer.write(&batch)?
+            }
+            if timeout.is_some() && rows > ONE_CORE_ROWS_MAX {
+                writer.write_all(&mut batches)?;
+            }
         }
         writer.finish()?;
         Ok(())

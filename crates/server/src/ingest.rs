@@ -63,10 +63,7 @@ impl Reading {
         let Decoding { format: declared, mut options } = app.live.store().decoding(stream, given)?;
         let named = match (&self.format, &self.file_name) {
             (Some(name), _) => Some(name.parse()?),
-            (None, Some(file_name)) => match InputFormat::of_stream_path(Path::new(file_name)) {
-                Ok(InputFormat::EventLines) | Err(_) if declared.is_some() => declared,
-                told => Some(told?),
-            },
+            (None, Some(file_name)) => Some(bifrons::format_of_path(Path::new(file_name), declared)?),
             (None, None) => None,
         };
         let format = upload::format(headers, named, declared)?;

@@ -109,11 +109,7 @@ impl FromStr for Milliseconds {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // In capitals, `M` would mean months.
-        let with_units = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
-        let ms = with_units.and_then(|duration| i64::try_from(duration.as_millis()).ok());
-        let ms = ms.map_or_else(|| bifrons::parse_duration(text), Ok).map_err(|error| error.to_string())?;
-        Ok(Self(ms.unsigned_abs()))
+        bifrons::duration_ms(text).map(Self).map_err(|error| error.to_string())
     }
 }
 

@@ -19,7 +19,8 @@ pub use self::worker::{Task, Worker};
 use crate::alerts::Backtest;
 use crate::error::{Error, Result};
 use crate::planning::Admitted;
-use crate::query::{Bounds, Caveats, Query, Rows, shown_columns};
+use crate::query::{Bounds, Query, shown_columns};
+use crate::rows::{Caveats, Rows};
 use crate::runtime::with_deep_stack;
 
 /// A run as tasks in two stages.

@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::batches;
 use super::brief::Brief;
 use crate::error::{Error, Result};
-use crate::query::{Caveats, Rows};
+use crate::rows::{Caveats, Rows};
 use crate::runtime::{RUNTIME, offload};
 
 /// Output is passed on once there is this much.

@@ -258,11 +258,12 @@ fn candidates(name: &str, existing: &[&str]) -> String {
     format!("{known}; give this one with `--input {name}=PATH`, or store it with `bifrons load {name} PATH`")
 }
 
-/// A duration as any of the languages writes it.
-pub(crate) fn duration_ms(text: &str) -> Result<u64> {
+/// Reads a duration: milliseconds, ISO 8601, or with units such as `1h30m`.
+pub fn duration_ms(text: &str) -> Result<u64> {
     let plain = bifrons_janusql::parse_duration(text).ok().map(i64::cast_unsigned);
-    let in_words = || u64::try_from(humantime::parse_duration(text).ok()?.as_millis()).ok();
-    plain.or_else(in_words).ok_or_else(|| {
+    // Among units, `M` would mean months.
+    let with_units = || humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
+    plain.or_else(|| i64::try_from(with_units()?.as_millis()).ok().map(i64::cast_unsigned)).ok_or_else(|| {
         Error::Invalid(format!("{text:?} is not a duration: write it like '50ms', '7 days' or 'PT30M'"))
     })
 }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use bifrons_engine::Streams;
 use bifrons_formats::output::Shape;
 use bifrons_log::Commit;
 
+use super::due::Input;
 use super::planned::Planned;
 use super::progress::Progress;
 use super::registered::{Definition, Registered, Registration};
@@ -65,7 +67,7 @@ impl Shared {
             return Err(Error::Invalid("episodes are for a backtest; live, make an alert".into()));
         }
         let query = self.bind(&definition, Unknown::Assume)?;
-        let planned = self.plan_if_known(&query)?;
+        let planned = self.if_known(&query, Planned::new)?;
         let is_once = planned.as_ref().is_some_and(|planned| planned.plan().schedule().grids.is_empty());
         let registration = Registration {
             registered_at_ms: self.clock.now_ms(),
@@ -88,9 +90,10 @@ impl Shared {
             .prepared(Front::bind(*language, text, options, &self.store.streams(), unknown)?, options))
     }
 
-    fn plan_if_known(&self, query: &Prepared) -> Result<Option<Planned>> {
+    /// What `plan` makes of a query, unless that takes columns which its streams lack.
+    fn if_known<T>(&self, query: &Prepared, plan: fn(&Prepared, &Streams) -> Result<T>) -> Result<Option<T>> {
         let streams = self.store.streams();
-        (!query.front.lacks_columns(&streams)).then(|| Planned::new(query, &streams)).transpose()
+        (!query.front.lacks_columns(&streams)).then(|| plan(query, &streams)).transpose()
     }
 
     pub(super) async fn start_query(self: Arc<Self>, id: String, start: Start) -> Result<QueryStatus> {
@@ -126,24 +129,29 @@ impl Shared {
     /// What a start stores, and the state in which the query begins.
     fn begin(&self, query: &Registered, start: Start) -> Result<(Registration, Progress, QueryState)> {
         let mut registration = query.registration.lock().clone();
-        if registration.starts == 0 {
-            registration.names = self.bind(&registration.definition, Unknown::Create)?.front.names();
-        }
+        let prepared = if registration.starts == 0 {
+            let bound = self.bind(&registration.definition, Unknown::Create)?;
+            registration.names = bound.front.names();
+            bound
+        } else {
+            registration.query(&self.store)?
+        };
         // A query that does not fit its streams yet starts all the same, and says what it waits for.
-        let planned = match self.plan_if_known(&registration.query(&self.store)?) {
+        let plan = match self.if_known(&prepared, Planned::compile) {
             Err(Error::Query(_)) if registration.shape == Shape::Rows => None,
-            planned => planned?,
+            compiled => compiled?.map(|compiled| compiled.plan),
         };
         let progress = match records::get::<Progress>(&self.log().snapshot(), PROGRESS, &query.id)? {
             Some(progress) if start == Start::Resume => Progress { has_historical: false, ..progress },
             earlier => {
                 let totals = earlier.map(|earlier| earlier.totals).unwrap_or_default();
-                self.position(planned.as_ref().map(Planned::plan), registration.streams(), start, totals)?
+                self.position(plan.as_ref(), registration.streams(), start, totals)?
             }
         };
         registration.starts += 1;
         (registration.is_started, registration.start_seq) = (true, progress.totals.last_seq);
-        let has_fixed = planned.is_some_and(|it| it.inputs.iter().any(|input| input.window.is_fixed()));
+        let has_fixed =
+            plan.is_some_and(|plan| Input::all(&plan).iter().any(|input| input.window.is_fixed()));
         let state =
             if has_fixed && !registration.is_once { QueryState::Warming } else { QueryState::Running };
         Ok((registration, progress, state))

@@ -26,6 +26,9 @@ use crate::query::Prepared;
 const TURN: Duration = Duration::from_millis(200);
 /// Late events gather for this long after a revision, so that a trickle of them does not publish one each.
 const REVISION_PAUSE: Duration = Duration::from_millis(100);
+/// Early rows are evaluated and stored whole each time. If that takes longer than this, events gather for twice as
+/// long as it took.
+const EARLY_QUICK: Duration = Duration::from_millis(2);
 
 /// What a pass leaves to do.
 #[derive(Default)]
@@ -60,6 +63,7 @@ pub(super) struct Worker {
     planned: Option<Planned>,
     pub publisher: Publisher,
     revise_at: Instant,
+    early_at: Instant,
 }
 
 impl Worker {
@@ -74,6 +78,7 @@ impl Worker {
             planned: None,
             publisher: Publisher::restore(shared, registered, run)?,
             revise_at: Instant::now(),
+            early_at: Instant::now(),
         })
     }
 
@@ -204,11 +209,16 @@ impl Worker {
         let is_behind = next_ms.is_some_and(|next_ms| next_ms <= limit.through_ms);
         // While a source catches up, the others may be any number of instants ahead.
         let is_abreast = !is_behind && states.values().all(|it| !it.reading.has_backlog && !it.is_loading);
-        if planned.plan().emission() == Emission::Early && is_abreast {
+        let (is_early, began) = (planned.plan().emission() == Emission::Early && is_abreast, Instant::now());
+        let early_at = Some(self.early_at).filter(|&time| is_early && !is_urgent && began < time);
+        if is_early && early_at.is_none() {
             self.publish_early(planned, &open, streams).await?;
+            let took = began.elapsed();
+            self.early_at = if took > EARLY_QUICK { began + 3 * took } else { began };
         }
         let progress = &self.publisher.progress;
-        let is_stale = !progress.stale.is_empty();
+        let revise_at = (!progress.stale.is_empty()).then_some(self.revise_at);
+        let resume_at = if is_behind { Some(began) } else { revise_at.into_iter().chain(early_at).min() };
         let wait = Wait { inputs: &planned.inputs, states, progress, limit, next_ms, plan: planned.plan() };
         let events = planned.events_ahead();
         self.watch(|stream| Interest { events, ..wait.interest(stream) })?;
@@ -217,9 +227,9 @@ impl Worker {
             lag_ms: next_ms
                 .filter(|_| is_behind)
                 .map_or(0, |next_ms| next_ms.abs_diff(limit.through_ms.min(open.span().last()))),
-            is_settled: !is_behind && !is_stale,
+            is_settled: resume_at.is_none(),
             wake_at_ms: wait.wake_at_ms(now_ms),
-            resume_at: if is_behind { Some(Instant::now()) } else { is_stale.then_some(self.revise_at) },
+            resume_at,
             ..Outcome::default()
         })
     }

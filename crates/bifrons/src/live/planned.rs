@@ -39,11 +39,8 @@ pub(super) struct Planned {
 impl Planned {
     /// Compiles a query for live operation over `streams`.
     pub fn new(query: &Prepared, streams: &Streams) -> Result<Self> {
-        let compiled = query.compile(streams)?;
-        let (outline, Compiled { plan, shape, is_ordered, refusal, .. }) = (compiled.outline(), compiled);
-        if let Some(reason) = refusal {
-            return Err(Error::Invalid(format!("the query can run as a backtest, but not live: {reason}")));
-        }
+        let compiled = Self::compile(query, streams)?;
+        let (outline, Compiled { plan, shape, is_ordered, .. }) = (compiled.outline(), compiled);
         let baseline = query.front.baseline().map(|it| query.with(it.front).compile(streams)).transpose()?;
         let (no_rows, baseline) = (Rows::of(&plan), baseline.map(|baseline| Rows::of(&baseline.plan)));
         let (inputs, options) =
@@ -61,6 +58,16 @@ impl Planned {
             basis: basis(query, streams),
         };
         Ok(Self { events: planned.events_in(streams), ..planned })
+    }
+
+    /// Only its plan, unless it cannot run live.
+    pub fn compile(query: &Prepared, streams: &Streams) -> Result<Compiled> {
+        match query.compile(streams)? {
+            Compiled { refusal: Some(reason), .. } => {
+                Err(Error::Invalid(format!("the query can run as a backtest, but not live: {reason}")))
+            }
+            compiled => Ok(compiled),
+        }
     }
 
     /// The same plan, with what the planner precomputes for the running query `id`.

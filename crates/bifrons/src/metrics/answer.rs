@@ -11,8 +11,11 @@ use datafusion::common::runtime::SpawnedTask;
 
 use crate::error::{Error, Result};
 use crate::planning::Request;
-use crate::runtime::{RUNTIME, offload};
+use crate::runtime::{RUNTIME, blocking, offload};
 use crate::store::Store;
+
+/// Such a query is planned in less time than it takes to wake another thread for it.
+const SHORT_BYTES_MAX: usize = 512;
 
 /// A query as Prometheus's API takes it.
 #[derive(Clone, Debug)]
@@ -50,8 +53,8 @@ impl Store {
     /// Answers an instant or range query. Dropping the future cancels it. The bounds of any error are among the infos.
     pub async fn promql(&self, question: Question) -> Result<Answer> {
         question.goals.check().map_err(Error::Invalid)?;
-        let store = self.clone();
-        let task = offload(move || {
+        let (store, is_short) = (self.clone(), question.text.len() <= SHORT_BYTES_MAX);
+        let admit = move || {
             let (query, streams, goals) =
                 (bifrons_promql::parse(&question.text)?, store.streams(), question.goals.clone());
             let compiled = question.compile(&query, &streams)?;
@@ -59,16 +62,19 @@ impl Store {
                 Arc::new(move |streams: &Streams| Ok(question.compile(&query, streams)?.plan().clone()));
             let (plan, options) = (compiled.plan().clone(), store.evaluation_options());
             let request = Request { plan, streams: &streams, goals: &goals, options, recompile };
-            let run = store.planning.admit(request, &compiled.instants()?)?;
+            Result::<_>::Ok((store.planning.admit(request, &compiled.instants()?)?, compiled))
+        };
+        let task = {
             let _runtime = RUNTIME.enter();
-            Ok(SpawnedTask::spawn(async move {
+            SpawnedTask::spawn(async move {
+                let (run, compiled) = if is_short { admit() } else { blocking(admit) }?;
                 let bounds: Vec<_> = run.bounds.iter().map(Bound::to_string).collect();
                 let mut answer = run.answer(&compiled).await?;
                 answer.infos.extend(bounds);
                 Ok(answer)
-            }))
-        });
-        task.await?.await?
+            })
+        };
+        task.await?
     }
 
     /// What a query would read, so that a caller can tell whether the store has all of it.

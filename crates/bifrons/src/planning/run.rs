@@ -14,6 +14,7 @@ use super::request::{Described, FACTS_LAST, Request, times};
 use super::upkeep::Extension;
 use super::{Planning, facts};
 use crate::error::Result;
+use crate::runtime::blocking;
 
 /// A run with its plan.
 pub(crate) struct Admitted {
@@ -134,7 +135,7 @@ impl Planning {
         let (is_learnt, has_goals) = (is_learnt && self.home.is_some(), **goals != Goals::default());
         let observes = (is_learnt || has_goals) && observed.is_none_or(|time| time.elapsed() > FACTS_LAST);
         if observes {
-            facts = run.observe();
+            facts = blocking(|| run.observe());
         }
         let query = run.query(&facts);
         if self.home.is_some() {
@@ -148,7 +149,7 @@ impl Planning {
             let is_news = is_learnt && (demand.chosen.is_none() || demand.runs.is_power_of_two());
             drop(workload);
             if is_news {
-                self.replan(streams);
+                blocking(|| self.replan(streams));
                 self.keep_up();
             }
         }

@@ -18,9 +18,10 @@ use super::upkeep::Job;
 const DEMANDS_MAX: usize = 4096;
 /// The workload is planned this often, even if nothing new has been learnt.
 pub(super) const REPLAN_INTERVAL: Duration = Duration::from_secs(5);
-/// Planning takes at most one part in so many of the time, once it takes noticeably long.
+/// Planning takes at most one part in so many of the time, once it takes noticeably long or has many demands.
 const REPLAN_SHARE: u32 = 20;
 const REPLAN_QUICK: Duration = Duration::from_millis(5);
+const REPLAN_FEW: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Workload {
@@ -131,7 +132,8 @@ impl Planning {
         self.drop_unused(&mut workload);
         let took = began.elapsed();
         workload.planned = Some(began);
-        workload.resting_until = (took > REPLAN_QUICK).then(|| began + REPLAN_SHARE * took);
+        workload.resting_until =
+            (took > REPLAN_QUICK || keys.len() > REPLAN_FEW).then(|| began + REPLAN_SHARE * took);
     }
 
     /// Removes the summaries that no plan has had for a while, and at once those that take the room of others.

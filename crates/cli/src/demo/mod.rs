@@ -15,7 +15,8 @@ use miette::{IntoDiagnostic, Result};
 use tracing::level_filters::LevelFilter;
 
 use self::traffic::{DAY_MS, MINUTE_MS, SECOND_MS, Traffic};
-use crate::serve::{block_on_server, log_to_standard_error};
+use crate::logging::log_to_standard_error;
+use crate::serve::block_on_server;
 use crate::signals::Interruptions;
 
 pub const EXAMPLES: &str = "\

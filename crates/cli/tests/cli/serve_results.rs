@@ -14,6 +14,7 @@ crate::server::tests! {
     an_event_stream_resumes_after_its_last_id,
     a_backtest_takes_bounds_and_formats,
     a_failure_midway_breaks_the_reply_off,
+    a_long_result_comes_whole_and_in_order,
     a_query_ends_when_its_client_goes,
     the_sparql_protocol_answers,
     the_sparql_protocol_refuses,
@@ -110,6 +111,16 @@ fn a_failure_midway_breaks_the_reply_off() {
         text.lines().last().unwrap().starts_with("{\"error\":\"XML cannot hold")
             && !text.contains("</sparql>")
     );
+}
+
+fn a_long_result_comes_whole_and_in_order() {
+    let server = Server::start(&[]);
+    let rows: String = (0..70_000).map(|n| format!("{n}\n")).collect();
+    let table = format!("n\n{rows}");
+    server.send(server.request(Method::PUT, "/api/tables/t?format=csv").body(table.clone())).ok();
+    let request =
+        server.request(Method::POST, "/api/query?format=csv").header("content-type", "application/sql");
+    assert!(server.send(request.body("SELECT n FROM t ORDER BY n")).text == table);
 }
 
 fn a_query_ends_when_its_client_goes() {

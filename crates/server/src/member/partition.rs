@@ -76,7 +76,7 @@ impl Partition {
 
     async fn open_and_run(&self, group: &Arc<Group>) -> Result<(), StartError> {
         let (shared, location) = (Arc::clone(group), location(group, self.number));
-        let live = blocking(move || {
+        let live = bifrons::offload(move || {
             let store = Store::open_with(location, &shared.bucket)?;
             Live::start(
                 store.with_memory_of(&shared.memory).with_planning(shared.planning.clone()),
@@ -120,14 +120,16 @@ impl Partition {
         };
         live.save_note(PARTITIONS_NOTE, Some(partitions.to_string().into())).await?;
         let store = live.store().clone();
-        blocking(move || store.publish()).await?;
+        bifrons::offload(move || store.publish()).await?;
         Ok(partitions)
     }
 
     async fn partitions_of_first(&self, group: &Arc<Group>) -> Result<usize, StartError> {
         loop {
             let (first, bucket) = (location(group, 0), group.bucket.clone());
-            match blocking(move || Ok(noted_partitions(&Store::open_read_only_with(first, &bucket)?))).await {
+            match bifrons::offload(move || Ok(noted_partitions(&Store::open_read_only_with(first, &bucket)?)))
+                .await
+            {
                 Ok(Some(partitions)) => return Ok(partitions),
                 Ok(None) | Err(bifrons::Error::Store(StoreError::Missing(_))) => {
                     let first = location(group, 0);
@@ -147,10 +149,4 @@ fn location(group: &Group, number: i32) -> PathBuf {
 
 fn noted_partitions(store: &Store) -> Option<usize> {
     String::from_utf8(store.note(PARTITIONS_NOTE)?).ok()?.parse().ok()
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> bifrons::Result<T> + Send + 'static,
-) -> bifrons::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

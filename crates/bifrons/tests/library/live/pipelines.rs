@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
     super::trials![
         applying_it_again_changes_nothing,
         a_file_that_has_grown_gives_its_further_rows,
+        a_capital_m_is_not_taken_for_months,
         a_changed_view_is_replaced_with_those_that_read_it,
         a_faulty_change_leaves_the_view_as_it_was,
         a_backtest_reads_the_store_beneath,
@@ -69,6 +70,13 @@ fn a_file_that_has_grown_gives_its_further_rows() -> Result<()> {
     block_on(rig.live.delete_stream("t"))?;
     assert_eq!(apply("1,7\n")?, "7");
     Ok(())
+}
+
+fn a_capital_m_is_not_taken_for_months() -> Result<()> {
+    let delay =
+        |text: &str| Pipeline::parse(&format!("CREATE STREAM t WITH (delay = '{text}')"), Path::new(""));
+    assert!(delay("5M").is_err_and(|error| error.to_string().contains("not a duration")));
+    Ok(["5m", "PT5M"].into_iter().try_for_each(|text| delay(text).map(drop))?)
 }
 
 fn a_changed_view_is_replaced_with_those_that_read_it() -> Result<()> {
