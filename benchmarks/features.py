@@ -14,7 +14,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import duckdb
-from harness import Timing, clocked, made, parse, parser, print_table, race, record, require
+from harness import Timing, clocked, made, parse, parser, print_table, race, record, require, run
 from planner import START_MS, copy_served, load, post
 
 DAY_MS = 86_400_000
@@ -72,7 +72,7 @@ FEATURES: dict[str, str | tuple[str, str]] = {
     "deviation": grouped("stddev_pop(value)"),
     "median": grouped("median(value)"),
     "distinct count": grouped("count(DISTINCT code)"),
-    "filtered count": grouped("count(*) FILTER (value > 500)"),
+    "filtered count": grouped("count(*) FILTER (WHERE value > 500)"),
     "latest": grouped("max_by(value, serial)"),
     "text extreme": grouped("length(max(path))"),
     "covariance": grouped("covar_pop(value, code)"),
@@ -113,7 +113,7 @@ FEATURES: dict[str, str | tuple[str, str]] = {
     "static join": "SELECT sum(value * weight) AS x FROM t JOIN codes USING (code) GROUP BY kind",
     "interval join": PAIRS.format("")
     + " ON a.sensor = b.sensor AND b.time BETWEEN a.time - INTERVAL '10 seconds' AND a.time",
-    "as-of join": PAIRS.replace("a.value - b.value", "b.serial // 1000").format("ASOF")
+    "as-of join": PAIRS.replace("a.value - b.value", "b.serial - b.serial % 1000").format("ASOF")
     + " ON a.sensor = b.sensor AND a.time >= b.time",
     "semi join": "SELECT value AS x FROM t WHERE sensor IN (SELECT sensor FROM t WHERE value > 999)",
 }
@@ -131,7 +131,9 @@ def ask(connection: HTTPConnection, query: str) -> list[float]:
 
 def fill(bifrons: Path, rows: str, store: Path) -> None:
     load(bifrons, store, "t", rows)
-    load(bifrons, store, "codes", CODES)
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        duckdb.execute(f"COPY ({CODES}) TO '{file.name}' (USE_TMP_FILE false)")
+        run(bifrons, "load", "--table", f"codes={file.name}", "--data", store)
 
 
 def measure(
