@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::columns::schema_of;
-use crate::exec::{Batches, Held, Operator, Run};
+use crate::exec::{Batches, Held, Operator, Run, Thin};
 use crate::instants::Instants;
 use crate::node::Step;
 use crate::ordered::in_order;
@@ -67,8 +67,8 @@ impl Invocation {
     }
 
     /// The same as one batch without dictionaries, counted against the memory limit.
-    pub async fn collect(&self, input: usize, instants: Instants) -> Result<Arc<Held>> {
-        self.0.again(self.0.scope.at(instants))?.collect(input).await
+    pub async fn collect(&self, input: usize, instants: Instants, thin: Option<Thin>) -> Result<Arc<Held>> {
+        self.0.again(self.0.scope.at(instants))?.collect_thinned(input, thin).await
     }
 }
 

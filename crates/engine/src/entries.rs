@@ -12,8 +12,7 @@ use arrow::datatypes::{DataType, FieldRef, Int32Type, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ExprSchema};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::physical_plan::PhysicalExpr;
 use parking_lot::Mutex;
@@ -25,20 +24,8 @@ use crate::physical::SESSION;
 /// How many dictionaries an expression remembers. Each core is at one.
 const DICTIONARIES_MAX: usize = 64;
 
-/// The same plan, whose filters and projections work on entries where they can.
-pub(crate) fn per_entry(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewrite = |plan: LogicalPlan| match &plan {
-        LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => {
-            let input = Arc::clone(plan.inputs()[0].schema());
-            plan.map_expressions(|value| value.transform_down(|part| wrapped(part, &input)))
-        }
-        _ => Ok(Transformed::no(plan)),
-    };
-    Ok(plan.transform_up(rewrite)?.data)
-}
-
 /// Wraps an expression if it computes something from the spelled-out text of one dictionary, and from nothing else.
-fn wrapped(value: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
+pub(crate) fn per_entry(value: Expr, input: &DFSchema) -> Result<Transformed<Expr>> {
     let is_dictionary = |value: &Expr| {
         let field = value.try_as_col().and_then(|column| input.field_from_column(column).ok());
         field.is_some_and(|field| matches!(field.data_type(), DataType::Dictionary(..)))

@@ -131,7 +131,7 @@ impl Evaluator {
         Evaluation {
             // What one slice recalls is what the slice before has left.
             wide: slices.is_deep() || reaches.iter().any(|reach| reach.recalls),
-            scope: Scope { live: self.options.live, ..scope },
+            scope: Scope { live: self.options.live, recalled: Arc::clone(&slices.recalled), ..scope },
             evaluator: self,
             slices,
             since,

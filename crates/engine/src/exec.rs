@@ -30,6 +30,9 @@ use crate::{Error, Result};
 /// Rows on their way from one operator to the next.
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
+/// Leaves out rows that cannot matter whichever follow them.
+pub type Thin = Arc<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync>;
+
 /// The work of one node. The operator lives as long as the physical plan, and so may keep caches.
 pub(crate) trait Operator: Send + Sync + 'static {
     /// What the partitions of one execution share.
@@ -129,19 +132,34 @@ impl Run {
 
     /// All rows of an input, flattened.
     pub(crate) async fn collect(&self, input: usize) -> Result<Arc<Held>> {
+        self.collect_thinned(input, None).await
+    }
+
+    /// The same, but now and then a partition keeps only those of its rows so far that `thin` gives.
+    pub(crate) async fn collect_thinned(&self, input: usize, thin: Option<Thin>) -> Result<Arc<Held>> {
+        const UNTHINNED_ROWS: usize = 4 * BATCH_ROWS;
+        let schema = self.input_schema(input);
         let collect = |mut batches: Batches| {
-            let memory = self.memory();
+            let (memory, thin, schema) = (self.memory(), thin.clone(), Arc::clone(&schema));
             async move {
-                let mut all = Vec::new();
+                let (mut all, mut rows, mut rows_max) = (Vec::new(), 0, UNTHINNED_ROWS);
                 while let Some(batch) = batches.try_next().await? {
                     memory.try_grow(bytes_of(&batch))?;
-                    all.push(batch);
+                    rows += all.push_mut(batch).num_rows();
+                    if let Some(thin) = thin.as_ref().filter(|_| rows > rows_max) {
+                        let kept = thin(&concatenate(&schema, &all)?)?;
+                        memory.try_resize(bytes_of(&kept))?;
+                        // Where thinning gains little, it is seldom tried.
+                        let growth = if kept.num_rows() > rows / 2 { 8 } else { 4 };
+                        (rows, rows_max) = (kept.num_rows(), UNTHINNED_ROWS.max(growth * kept.num_rows()));
+                        all = vec![kept];
+                    }
                 }
                 Ok((all, memory))
             }
         };
         let (batches, memory): (Vec<_>, Vec<_>) = self.consume(input, collect).await?.into_iter().unzip();
-        let rows = concatenate(&self.input_schema(input), &batches.concat())?;
+        let rows = concatenate(&schema, &batches.concat())?;
         drop(memory);
         self.hold(rows)
     }

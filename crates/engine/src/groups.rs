@@ -33,6 +33,16 @@ impl Groups {
         for bounds in all.starts.windows(2) {
             let mut own = &mut all.rows[bounds[0] as usize..bounds[1] as usize];
             if count < own.len() {
+                // Most rows lose against the last of the first few, which one comparison shows.
+                let bar = own[..count].iter().map(|&row| rank(row)).max();
+                let mut contenders = count;
+                for index in count..own.len() {
+                    own[contenders] = own[index];
+                    contenders += usize::from(bar.as_ref().is_some_and(|bar| rank(own[index]) < *bar));
+                }
+                own = &mut own[..contenders];
+            }
+            if count < own.len() {
                 own = own.select_nth_unstable_by_key(count, |&row| (rank(row), row)).0;
             }
             own.sort_unstable_by_key(|&row| (rank(row), row));
@@ -88,7 +98,8 @@ impl Groups {
         &self.rows
     }
 
-    pub(crate) fn into_rows(self) -> Vec<u32> {
+    /// All rows, key by key.
+    pub fn into_rows(self) -> Vec<u32> {
         self.rows
     }
 }

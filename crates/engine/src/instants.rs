@@ -101,6 +101,7 @@ impl Grid {
     }
 
     /// The earliest point strictly after `time`.
+    #[inline]
     pub fn after(self, time: i64) -> i64 {
         self.floor(time).saturating_add(self.step_ms)
     }
@@ -160,6 +161,7 @@ impl Instants {
     }
 
     /// The earliest instant at or after `time`.
+    #[inline]
     pub fn at_or_after(&self, time: i64) -> Option<i64> {
         let found = self.next_point(time.max(self.span.since).saturating_sub(1));
         self.span.contains(found).then_some(found)
@@ -172,6 +174,7 @@ impl Instants {
     }
 
     /// The earliest point of a grid strictly after `time`, even if it lies beyond the span.
+    #[inline]
     pub fn next_point(&self, time: i64) -> i64 {
         self.grids.iter().map(|grid| grid.after(time)).min().unwrap_or(i64::MAX)
     }

@@ -1,6 +1,6 @@
 //! Numbers the distinct keys of an operator, so that everything after works on small integers.
 //!
-//! A key is compared by a 128-bit code: the value itself for a single column of numbers, and otherwise a hash
+//! A key is compared by a 128-bit code: the value itself for one column of numbers or short text, and otherwise a hash
 //! under a secret that is random for each process, at which width a collision is not a practical concern.
 //! Nulls are equal to each other.
 
@@ -12,11 +12,11 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Float64Type, Int32Type};
 use arrow::row::{RowConverter, SortField};
-use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128_with_secret;
 
 use crate::Result;
-use crate::columns::{flat_field, flatten, gather};
+use crate::columns::{BATCH_ROWS, flat_field, flatten, gather};
+use crate::numbering::Numbering;
 
 /// The number of a key that is not in the table.
 pub(crate) const ABSENT: u32 = u32::MAX;
@@ -29,41 +29,27 @@ static SECRET: LazyLock<[u8; 192]> = LazyLock::new(|| {
 /// The distinct keys seen so far, numbered in order of appearance.
 #[derive(Default)]
 pub(crate) struct KeyTable {
-    /// Only the numbers are in the table, which keeps what is written at random places small.
-    numbers: HashTable<u32>,
-    /// The code of each number.
-    codes: Vec<i128>,
-    hasher: foldhash::fast::RandomState,
+    numbers: Numbering,
     dictionary: DictionaryNumbers,
 }
 
 impl KeyTable {
     /// Makes room, for an operator whose keys are mostly distinct.
     pub(crate) fn reserve(&mut self, keys: usize) {
-        self.numbers.reserve(keys, |&number| self.hasher.hash_one(self.codes[number as usize]));
+        self.numbers.reserve(keys);
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.numbers.len()
+        self.numbers.codes().len()
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.numbers.allocation_size() + size_of_val(&self.codes[..])
+        self.numbers.bytes()
     }
 
     /// The number of each row's key. New keys are added.
     pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
-        let Self { numbers, codes, hasher, dictionary } = self;
-        number_rows(columns, rows, dictionary, |code| {
-            let is_it = |&number: &u32| codes[number as usize] == code;
-            let rehash = |&number: &u32| hasher.hash_one(codes[number as usize]);
-            let next = codes.len() as u32;
-            let number = *numbers.entry(hasher.hash_one(code), is_it, rehash).or_insert(next).get();
-            if number == next {
-                codes.push(code);
-            }
-            number
-        })
+        number_rows(columns, rows, &mut self.dictionary, &mut self.numbers)
     }
 
     /// The table for looking up alone.
@@ -73,17 +59,17 @@ impl KeyTable {
         let words =
             if (64..=KEYS_MAX).contains(&self.len()) { (self.len() / 2).next_power_of_two() } else { 0 };
         let mut sieve = vec![0; words];
-        for &key in self.codes.iter().filter(|_| words > 0) {
+        for &key in self.numbers.codes().iter().filter(|_| words > 0) {
             let (word, bit) = place(key, words);
             sieve[word] |= bit;
         }
-        KeyIndex { table: self, sieve }
+        KeyIndex { numbers: self.numbers, sieve }
     }
 }
 
 /// A [`KeyTable`] that is complete, behind a sieve of bits that turns most absent keys away at a glance.
 pub(crate) struct KeyIndex {
-    table: KeyTable,
+    numbers: Numbering,
     sieve: Vec<u64>,
 }
 
@@ -95,17 +81,57 @@ impl KeyIndex {
         rows: usize,
         seen: &mut DictionaryNumbers,
     ) -> Result<Vec<u32>> {
-        number_rows(columns, rows, seen, |code| {
-            let (word, bit) = place(code, self.sieve.len());
-            if self.sieve.get(word).is_some_and(|word| word & bit == 0) {
-                return ABSENT;
-            }
-            let KeyTable { numbers, codes, hasher, .. } = &self.table;
-            numbers
-                .find(hasher.hash_one(code), |&number| codes[number as usize] == code)
-                .copied()
-                .unwrap_or(ABSENT)
-        })
+        number_rows(columns, rows, seen, self)
+    }
+}
+
+/// What gives the codes of rows their numbers.
+trait Numbers {
+    fn number(&mut self, code: i128) -> u32;
+
+    /// Prepares for the numbers of these codes.
+    fn expect(&self, codes: &[i128]);
+
+    fn of_all(&mut self, codes: &[i128]) -> Vec<u32> {
+        const AT_ONCE: usize = 128;
+        let (mut numbers, mut previous) = (Vec::with_capacity(codes.len()), None);
+        for codes in codes.chunks(AT_ONCE) {
+            self.expect(codes);
+            // Operators emit the rows of a key together, so the previous row often has the answer.
+            numbers.extend(codes.iter().map(|&code| match previous {
+                Some((known, number)) if known == code => number,
+                _ => previous.insert((code, self.number(code))).1,
+            }));
+        }
+        numbers
+    }
+}
+
+impl Numbers for &mut Numbering {
+    #[inline(always)]
+    fn number(&mut self, code: i128) -> u32 {
+        self.intern(code)
+    }
+
+    fn expect(&self, codes: &[i128]) {
+        self.warm(codes);
+    }
+}
+
+impl Numbers for &KeyIndex {
+    #[inline(always)]
+    fn number(&mut self, code: i128) -> u32 {
+        let (word, bit) = place(code, self.sieve.len());
+        if self.sieve.get(word).is_some_and(|word| word & bit == 0) {
+            return ABSENT;
+        }
+        self.numbers.find(code).unwrap_or(ABSENT)
+    }
+
+    fn expect(&self, codes: &[i128]) {
+        if self.sieve.is_empty() {
+            self.numbers.warm(codes);
+        }
     }
 }
 
@@ -153,21 +179,42 @@ impl Keys {
     pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
         let known = self.len();
         let numbers = self.table.intern(columns, rows)?;
-        if self.len() > known {
-            let mut first_rows = Vec::with_capacity(self.len() - known);
-            for (row, &number) in numbers.iter().enumerate() {
-                if number as usize == known + first_rows.len() {
-                    first_rows.push(row as u32);
-                }
-            }
-            for (pieces, piece) in
-                self.pieces.iter_mut().zip(gather(columns, &UInt32Array::from(first_rows))?)
-            {
-                self.pieces_bytes += piece.get_array_memory_size();
-                pieces.push(piece);
+        self.keep_new(known, &numbers, columns, |row| row as u32).map(|()| numbers)
+    }
+
+    /// The same for the keys that have the `wanted` numbers in `other`.
+    pub(crate) fn intern_from(&mut self, other: &mut Self, wanted: &[u32]) -> Result<Vec<u32>> {
+        let (known, codes) = (self.len(), other.table.numbers.codes());
+        let mut numbers = Vec::with_capacity(wanted.len());
+        for wanted in wanted.chunks(BATCH_ROWS) {
+            let codes: Vec<_> = wanted.iter().map(|&number| codes[number as usize]).collect();
+            numbers.extend((&mut self.table.numbers).of_all(&codes));
+        }
+        self.keep_new(known, &numbers, &other.columns()?, |index| wanted[index]).map(|()| numbers)
+    }
+
+    /// Keeps the values of the keys after the first `known`, each from the `row` of its first place in `numbers`.
+    fn keep_new(
+        &mut self,
+        known: usize,
+        numbers: &[u32],
+        columns: &[ArrayRef],
+        row: impl Fn(usize) -> u32,
+    ) -> Result<()> {
+        if self.len() == known {
+            return Ok(());
+        }
+        let mut first_rows = Vec::with_capacity(self.len() - known);
+        for (index, &number) in numbers.iter().enumerate() {
+            if number as usize == known + first_rows.len() {
+                first_rows.push(row(index));
             }
         }
-        Ok(numbers)
+        for (pieces, piece) in self.pieces.iter_mut().zip(gather(columns, &UInt32Array::from(first_rows))?) {
+            self.pieces_bytes += piece.get_array_memory_size();
+            pieces.push(piece);
+        }
+        Ok(())
     }
 
     /// The keys as columns, in which a key's row is its number.
@@ -207,10 +254,10 @@ fn number_rows(
     columns: &[ArrayRef],
     rows: usize,
     seen: &mut DictionaryNumbers,
-    mut number_of: impl FnMut(i128) -> u32,
+    mut table: impl Numbers,
 ) -> Result<Vec<u32>> {
     if columns.is_empty() {
-        return Ok(if rows == 0 { Vec::new() } else { vec![number_of(0); rows] });
+        return Ok(if rows == 0 { Vec::new() } else { vec![table.number(0); rows] });
     }
     if let [column] = columns
         && let Some(dictionary) = column.as_dictionary_opt::<Int32Type>()
@@ -222,19 +269,13 @@ fn number_rows(
         let number = |&entry: &i32| {
             let number = &mut numbers[entry as usize];
             if *number == DictionaryNumbers::UNKNOWN {
-                *number = number_of(codes[entry as usize]);
+                *number = table.number(codes[entry as usize]);
             }
             *number
         };
         return Ok(dictionary.keys().values().iter().map(number).collect());
     }
-    // Operators emit the rows of a key together, so the previous row usually has the answer.
-    let mut previous = None;
-    let number = |&code: &i128| match previous {
-        Some((known, number)) if known == code => number,
-        _ => previous.insert((code, number_of(code))).1,
-    };
-    Ok(row_codes(columns)?.iter().map(number).collect())
+    Ok(table.of_all(&row_codes(columns)?))
 }
 
 fn row_codes(columns: &[ArrayRef]) -> Result<ScalarBuffer<i128>> {
@@ -258,7 +299,13 @@ pub fn codes(column: &ArrayRef) -> Result<ScalarBuffer<i128>> {
     let all: ScalarBuffer<i128> = match column.data_type() {
         DataType::Decimal128(..) => column.as_primitive::<Decimal128Type>().values().clone(),
         DataType::Utf8 => {
-            column.as_string::<i32>().iter().map(|text| hash(text.unwrap_or("").as_bytes())).collect()
+            let (offsets, bytes) =
+                (column.as_string::<i32>().offsets(), column.as_string::<i32>().value_data());
+            let code = |ends: &[i32]| {
+                let (rest, length) = (&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize);
+                if length < size_of::<i128>() { spelled(rest, length) } else { hash(&rest[..length]) }
+            };
+            offsets.windows(2).map(code).collect()
         }
         // Adding zero makes the two zeros one.
         DataType::Float64 => column
@@ -298,4 +345,12 @@ pub fn codes(column: &ArrayRef) -> Result<ScalarBuffer<i128>> {
         }
         None => all,
     })
+}
+
+/// The first `length` of `bytes`, which are fewer than 16, below their length.
+#[inline(always)]
+fn spelled(bytes: &[u8], length: usize) -> i128 {
+    let padded = || std::array::from_fn(|index| bytes.get(index).map_or(0, |&byte| byte));
+    let all = i128::from_le_bytes(bytes.first_chunk().copied().unwrap_or_else(padded));
+    all & ((1 << (8 * length)) - 1) | (length as i128) << 120
 }

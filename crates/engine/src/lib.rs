@@ -16,6 +16,7 @@
 //! - Whatever an [`Evaluator`] keeps between evaluations is a cache, and dropping it changes no answer.
 
 mod arrivals;
+mod calendar;
 mod codec;
 mod columns;
 mod custom;
@@ -30,6 +31,7 @@ mod instants;
 mod keys;
 mod language;
 mod node;
+mod numbering;
 mod numeric;
 mod operators;
 mod ordered;
@@ -37,6 +39,7 @@ mod panes;
 mod part;
 mod physical;
 mod plan;
+mod ranks;
 mod reach;
 mod relation;
 mod runs;
@@ -56,16 +59,17 @@ pub use crate::columns::{
 pub use crate::custom::{Custom, CustomOperator, Invocation};
 pub use crate::division::{Division, Grain, Piece};
 pub use crate::evaluator::{Evaluation, Evaluator, Options, Progress};
-pub use crate::exec::{Batches, Held};
+pub use crate::exec::{Batches, Held, Thin};
 pub use crate::groups::Groups;
 pub use crate::instants::{Grid, Instants, Span};
 pub use crate::keys::codes;
 pub use crate::language::{CompileError, Language};
 pub use crate::node::{Call, Change, JoinKind, Limit, Order, Scan};
-pub use crate::numeric::{Compensated, Moments};
+pub use crate::numeric::{Comoments, Compensated, Moments};
 pub use crate::panes::{AggregateFunction, Fold, Frames, Panes, Sweep};
 pub use crate::part::{PartReader, Selection, Source};
 pub use crate::plan::{Emission, Plan, Schedule};
+pub use crate::ranks::{Rank, Ranks};
 pub use crate::reach::Reach;
 pub use crate::relation::{Relation, column};
 pub use crate::runs::{RunBatch, RunSource, Runs};

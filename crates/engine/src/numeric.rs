@@ -62,9 +62,15 @@ impl Moments {
         self.origin + self.mean
     }
 
-    /// Adds the values of `other`. Returns the distance between the two means, and its weight in a sum of products.
+    /// Adds the values of `other`.
     #[inline]
-    pub fn merge(&mut self, other: &Self) -> (f64, f64) {
+    pub fn merge(&mut self, other: &Self) {
+        self.join(other);
+    }
+
+    /// Also returns the distance between the two means, and its weight in a sum of products.
+    #[inline]
+    fn join(&mut self, other: &Self) -> (f64, f64) {
         if self.count == 0.0 || other.count == 0.0 {
             *self = if self.count == 0.0 { *other } else { *self };
             return (0.0, 0.0);
@@ -76,5 +82,36 @@ impl Moments {
         self.mean += distance * share;
         self.count += other.count;
         (distance, weight)
+    }
+}
+
+/// The [`Moments`] of two variables, and how they vary together.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Comoments {
+    /// The independent one.
+    pub x: Moments,
+    /// The dependent one.
+    pub y: Moments,
+    /// The sum of the products of their deviations.
+    pub products: f64,
+}
+
+impl Comoments {
+    /// The moments of one point.
+    #[inline]
+    pub fn of(x: f64, y: f64) -> Self {
+        Self { x: Moments::of(x), y: Moments::of(y), products: 0.0 }
+    }
+
+    /// Adds the points of `other`.
+    #[inline]
+    pub fn merge(&mut self, other: &Self) {
+        let ((run, weight), (rise, _)) = (self.x.join(&other.x), self.y.join(&other.y));
+        self.products += other.products + run * rise * weight;
+    }
+
+    /// The line of least squares at `x`.
+    pub fn level(&self, x: f64) -> f64 {
+        self.y.mean() + self.products / self.x.squares * (x - self.x.mean())
     }
 }

@@ -6,6 +6,7 @@ use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::config::SessionConfig;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -14,6 +15,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
 use crate::Result;
+use crate::calendar::per_run;
 use crate::columns::{flat_field, positions, values};
 use crate::division::{Cut, Merge, Replay, Supplied};
 use crate::entries::per_entry;
@@ -64,8 +66,23 @@ pub(crate) async fn plan(plan: &Plan, width: Width) -> Result<Arc<dyn ExecutionP
     let (readers, supplied) = (plan.readers.clone(), plan.supplied.clone());
     let planner = Planner { language: Arc::clone(&plan.language), readers, supplied, width };
     DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(planner)])
-        .create_physical_plan(&per_entry(plan.logical.clone())?, &*SESSION)
+        .create_physical_plan(&with_shortcuts(plan.logical.clone())?, &*SESSION)
         .await
+}
+
+/// The same plan, whose filters and projections do not compute the same value for row after row.
+fn with_shortcuts(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let rewrite = |plan: LogicalPlan| match &plan {
+        LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => {
+            let input = Arc::clone(plan.inputs()[0].schema());
+            plan.map_expressions(|value| {
+                let value = value.transform_down(|part| per_entry(part, &input))?.data;
+                value.transform_up(|part| per_run(part, &input))
+            })
+        }
+        _ => Ok(Transformed::no(plan)),
+    };
+    Ok(plan.transform_up(rewrite)?.data)
 }
 
 struct Planner {

@@ -1,6 +1,7 @@
 //! What a plan is told when it runs: the instants and the snapshot.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use bifrons_log::{Part, PartFilter, Snapshot, StreamView};
 
@@ -78,6 +79,8 @@ pub(crate) struct Scope {
     pub(crate) closed_through: Option<i64>,
     /// Set if rows are wanted by when their events were stored.
     pub(crate) arrivals: Option<Arrivals>,
+    /// Where operators tell how many rows they carry on to the next slice.
+    pub(crate) recalled: Arc<AtomicUsize>,
 }
 
 impl Scope {
@@ -91,6 +94,7 @@ impl Scope {
             only: None,
             closed_through: None,
             arrivals: None,
+            recalled: Arc::default(),
         }
     }
 

@@ -4,6 +4,10 @@
 //! windows long, yet short enough for its tables to stay in the processor's cache. How many rows an event makes
 //! is not known in advance, so the first slices are short and the later ones learn from them.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::density::{Density, Load};
 use crate::instants::{Instants, Span};
 use crate::reach::Reach;
@@ -19,6 +23,8 @@ const ROWS: f64 = 262_144.0;
 const WINDOWS: f64 = 8.0;
 /// …unless that is more than this. It never takes in less than its windows hold.
 const EVENTS_MAX: f64 = 8_000_000.0;
+/// How many events a slice takes in at least for each row that it recalls from before.
+const RECALLED: f64 = 4.0;
 /// The instants of a slice, where each has a row.
 const INSTANTS_MAX: i64 = 1 << 20;
 
@@ -40,6 +46,8 @@ pub(crate) struct Slices {
     allowed: f64,
     length_ms_max: i64,
     thinning: f64,
+    /// The most rows that an operator has carried from one slice to the next. Their scopes share it.
+    pub(crate) recalled: Arc<AtomicUsize>,
 }
 
 impl Slices {
@@ -71,6 +79,7 @@ impl Slices {
             allowed: EVENTS_FIRST,
             length_ms_max: i64::MAX,
             thinning: 1.0,
+            recalled: Arc::default(),
         };
         slices.share = slices.load.entering(span.since, span.last()) / cores as f64;
         slices
@@ -115,6 +124,7 @@ impl Slices {
             .min(self.share * 1.01)
             .max(held)
             .max(self.allowed * self.thinning)
+            .max(RECALLED * self.recalled.load(Relaxed) as f64)
     }
 }
 

@@ -19,6 +19,7 @@ pub struct Sliding {
 impl Sliding {
     /// The instants at which the window holds an event of this time. There are none for an event in the gap
     /// that a range shorter than the step leaves.
+    #[inline]
     pub fn holds(self, time: i64) -> Span {
         let leaves = time.saturating_add(self.offset_ms);
         Span::new(self.grid.after(leaves.saturating_sub(self.range_ms)), self.grid.after(leaves))

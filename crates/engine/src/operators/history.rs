@@ -1,6 +1,7 @@
 //! Operators that run their input over all of its history, a slice at a time.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};
@@ -26,17 +27,13 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// Those of `instants` at which the input can have rows, in slices.
-    fn slices(
-        &self,
-        run: &Run,
-        instants: &Instants,
-    ) -> Result<impl Iterator<Item = Instants> + Send + use<>> {
-        let span =
-            extent(&self.drivers, &run.scope.streams)?.unwrap_or(Span::NEVER).intersect(instants.span());
-        let mut slices = Slices::new(&self.reaches, instants, vec![span], &run.scope.streams, 1);
+    /// `scope` at those of its instants at which the input can have rows, in slices.
+    fn slices(&self, scope: Scope) -> Result<impl Iterator<Item = Scope> + Send + use<>> {
+        let span = extent(&self.drivers, &scope.streams)?.unwrap_or(Span::NEVER).intersect(scope.span());
+        let mut slices = Slices::new(&self.reaches, &scope.instants, vec![span], &scope.streams, 1);
         slices.skip_learning();
-        Ok(slices.map(|slice| slice.instants))
+        let scope = Scope { recalled: Arc::clone(&slices.recalled), ..scope };
+        Ok(slices.map(move |slice| scope.at(slice.instants)))
     }
 }
 
@@ -56,12 +53,12 @@ impl Operator for Whole {
 
     fn stream(self: Arc<Self>, _: Arc<()>, run: Run, _: usize) -> Result<Batches> {
         let bounds = run.scope.only.map_or(self.bounds, |only| only.times.intersect(self.bounds));
-        let slices = self.history.slices(&run, &Instants::on(self.grid, bounds))?;
+        let slices =
+            self.history.slices(Scope::new(run.scope.streams.clone(), Instants::on(self.grid, bounds)))?;
         let at_once = if self.history.reaches.iter().any(|reach| reach.recalls) { 1 } else { self.cores + 1 };
         let schema = Arc::clone(&run.schema);
-        let start = move |instants| {
-            let input =
-                run.again(Scope::new(run.scope.streams.clone(), instants)).and_then(|run| run.inputs(0));
+        let start = move |slice| {
+            let input = run.again(slice).and_then(|run| run.inputs(0));
             std::future::ready(input.map(|partitions| run_ahead(in_order(partitions))))
         };
         let always = move |batch: Result<RecordBatch>| {
@@ -97,14 +94,14 @@ impl Blocking for Recall {
             Some(memory) => (memory.time, Arc::clone(&memory.held)),
             None => (i64::MIN, run.hold(RecordBatch::new_empty(Arc::clone(&run.schema)))?),
         };
-        for instants in self.history.slices(run, &scope.instants.within(Span::new(from, since)))? {
-            let rows = run.again(scope.at(instants.clone()))?.collect(0).await?;
-            recalled = run.hold(self.latest(&joined(&recalled, &rows)?, instants.span().until)?)?;
+        for slice in self.history.slices(scope.within(Span::new(from, since)))? {
+            let rows = run.again(slice.clone())?.collect(0).await?;
+            recalled = run.hold(self.latest(&joined(&recalled, &rows)?, &slice)?)?;
         }
         let rows = run.hold(joined(&recalled, &*run.collect(0).await?)?)?;
         // What is known of an open instant is not all there will be.
         match scope.closed_through {
-            None => self.keep(&mut memories, run, until, run.hold(self.latest(&rows.rows, until)?)?),
+            None => self.keep(&mut memories, run, until, run.hold(self.latest(&rows.rows, scope)?)?),
             Some(closed) if since <= scope.instants.next_point(closed) => {
                 self.keep(&mut memories, run, since, recalled)
             }
@@ -121,9 +118,9 @@ fn joined(earlier: &Held, later: &Held) -> Result<RecordBatch> {
 impl Recall {
     const MEMORIES_MAX: usize = 6;
 
-    /// Those of `rows` that are recalled at `time`, which is after all of them.
-    fn latest(&self, rows: &RecordBatch, time: i64) -> Result<RecordBatch> {
-        let (spans, mut chosen) = (Spans::of(rows), Chosen::default());
+    /// Those of `rows` that are recalled at the end of `scope`, which is after all of them.
+    fn latest(&self, rows: &RecordBatch, scope: &Scope) -> Result<RecordBatch> {
+        let (spans, mut chosen, time) = (Spans::of(rows), Chosen::default(), scope.span().until);
         let instant = |row: u32| spans.get(row as usize).since;
         let groups = Groups::by(&pick(rows, &self.keys), rows.num_rows(), instant)?;
         for own in groups.iter() {
@@ -143,6 +140,7 @@ impl Recall {
             };
             own[own.len() - count..].iter().for_each(|&row| chosen.push(row, spans.get(row as usize)));
         }
+        scope.recalled.fetch_max(chosen.len(), Relaxed);
         chosen.taken_from(rows.schema_ref(), values(rows.columns()))
     }
 

@@ -130,12 +130,15 @@ impl Probe {
         }
         let (first_row, spans) = (self.next_row, Spans::of(&self.left));
         let (mut pairs, mut finger) = (Pairs::with_capacity(self.keys.len() - first_row), Finger::default());
+        let is_plain_mark = self.join.kind == JoinKind::Mark && self.join.condition.is_none();
         while self.next_row < self.keys.len() && pairs.left.len() < 2 * BATCH_ROWS {
             self.next_row += self.keys[self.next_row..].iter().take_while(|&&key| key == ABSENT).count();
             if let Some(&key) = self.keys.get(self.next_row) {
-                let row = self.next_row;
-                self.table.overlapping(key, spans.get(row), &mut finger, |right, span| {
-                    pairs.push(row as u32, right, span)
+                let (row, own) = (self.next_row as u32, spans.get(self.next_row));
+                self.table.overlapping(key, own, &mut finger, |right, span| {
+                    pairs.push(row, right, span);
+                    // Later matches begin no sooner, so they could add nothing to a mark.
+                    !(is_plain_mark && span.until == own.until)
                 });
                 self.next_row += 1;
             }
@@ -191,7 +194,9 @@ impl Probe {
         let nulls = Some(NullBuffer::new(matched.clone())).filter(|nulls| nulls.null_count() > 0);
         let (left, right) =
             (UInt32Array::from(pairs.left.clone()), UInt32Array::new(pairs.right.clone().into(), nulls));
+        let is_each_once = pairs.left.iter().copied().eq(0..self.left.num_rows() as u32);
         let column = |side: &Side| match *side {
+            Side::Left(column) if is_each_once => flatten(self.left.column(column)),
             Side::Left(column) => flatten(&take(self.left.column(column), &left, None)?),
             Side::Right(column) => Ok(take(self.table.rows().column(column), &right, None)?),
             Side::Flag => Ok(Arc::new(BooleanArray::new(matched.clone(), None)) as ArrayRef),

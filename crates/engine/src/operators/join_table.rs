@@ -58,21 +58,29 @@ impl JoinTable {
         &self.held.rows
     }
 
-    /// Calls `found` with each row of `key` that overlaps `span`, and the overlap, in order of their starts.
+    /// Calls `found` with each row of `key` that overlaps `span`, and the overlap, in order of their starts, until it
+    /// returns false.
     #[inline]
     pub(crate) fn overlapping(
         &self,
         key: u32,
         span: Span,
         finger: &mut Finger,
-        mut found: impl FnMut(u32, Span),
+        mut found: impl FnMut(u32, Span) -> bool,
     ) {
         let range = self.groups.range(key);
+        if range.len() == 1 {
+            let overlap = self.entries[range.start].span.intersect(span);
+            if !overlap.is_empty() {
+                found(self.groups.rows()[range.start], overlap);
+            }
+            return;
+        }
         let ended = |index: usize| self.entries[index].latest_until <= span.since;
         let is_first = |index: &usize| {
             range.contains(index) && !ended(*index) && (*index == range.start || ended(index - 1))
         };
-        finger.0 = [finger.0 + 1, finger.0].into_iter().find(is_first).unwrap_or_else(|| {
+        finger.0 = [range.start, finger.0 + 1, finger.0].into_iter().find(is_first).unwrap_or_else(|| {
             range.start
                 + self.entries[range.clone()].partition_point(|entry| entry.latest_until <= span.since)
         });
@@ -80,8 +88,8 @@ impl JoinTable {
             self.entries[finger.0..range.end].iter().zip(&self.groups.rows()[finger.0..range.end]);
         for (entry, &row) in candidates.take_while(|(entry, _)| entry.span.since < span.until) {
             let overlap = entry.span.intersect(span);
-            if !overlap.is_empty() {
-                found(row, overlap);
+            if !overlap.is_empty() && !found(row, overlap) {
+                break;
             }
         }
     }

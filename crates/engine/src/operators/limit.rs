@@ -7,7 +7,6 @@ use arrow::array::{RecordBatch, Scalar, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::{gt, lt, not_distinct};
 use arrow::compute::{SortColumn, SortOptions, filter_record_batch, lexsort_to_indices, take_record_batch};
-use arrow::row::{RowConverter, SortField};
 use futures::TryStreamExt;
 
 use crate::Result;
@@ -18,6 +17,7 @@ use crate::keys::KeyTable;
 use crate::node::{Limit, Order};
 use crate::ordered::in_order;
 use crate::panes::Sweep;
+use crate::ranks::Ranks;
 
 pub(crate) struct LimitOperator {
     pub(crate) limit: Limit,
@@ -28,8 +28,12 @@ pub(crate) struct LimitOperator {
 impl Blocking for LimitOperator {
     async fn compute(&self, run: &Run) -> Result<Arc<Held>> {
         let Limit { groups, order, skip, keep } = &self.limit;
-        let held =
-            if self.constant && groups.is_empty() { self.best(run).await? } else { run.collect(0).await? };
+        let held = if self.constant && groups.is_empty() {
+            self.best(run).await?
+        } else {
+            let limit = self.limit.clone();
+            run.collect_thinned(0, Some(Arc::new(move |rows| contenders(rows, &limit)))).await?
+        };
         let rows = sorted(&contenders(&held.rows, &self.limit)?, order, None)?;
         let mut keys = KeyTable::default();
         let owners = keys.intern(&pick(&rows, &positions(rows.schema_ref(), groups)?), rows.num_rows())?;
@@ -72,7 +76,7 @@ impl LimitOperator {
             if self.limit.order.is_empty() && rows >= wanted {
                 break;
             }
-            if rows / 2 > wanted.max(BATCH_ROWS) {
+            if rows / 2 > wanted.max(BATCH_ROWS / 8) {
                 let best = cut(&pending)?.rows.clone();
                 bar = wanted.checked_sub(1).map(|last| best.slice(last, 1));
                 (pending, rows) = (vec![best], wanted);
@@ -90,11 +94,8 @@ fn contenders(rows: &RecordBatch, Limit { groups, order, skip, keep }: &Limit) -
         return Ok(rows.clone());
     }
     let keys = positions(rows.schema_ref(), &[groups, &[SINCE, UNTIL].map(String::from)[..]].concat())?;
-    let field =
-        |key: &Order| SortField::new_with_options(rows[&*key.column].data_type().clone(), options(key));
-    let columns: Vec<_> = order.iter().map(|key| Arc::clone(&rows[&*key.column])).collect();
-    let ranks = RowConverter::new(order.iter().map(field).collect())?.convert_columns(&columns)?;
-    let first = Groups::first_by(&pick(rows, &keys), rows.num_rows(), wanted, |row| ranks.row(row as usize))?;
+    let ranks = Ranks::new(order.iter().map(|key| (Arc::clone(&rows[&*key.column]), options(key))))?;
+    let first = Groups::first_by(&pick(rows, &keys), rows.num_rows(), wanted, |row| ranks.of(row))?;
     Ok(take_record_batch(rows, &UInt32Array::from(first.into_rows()))?)
 }
 

@@ -11,7 +11,7 @@ mod sweep;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use hashbrown::HashMap;
 
@@ -40,7 +40,7 @@ pub struct Panes {
     newest: Vec<(Span, u32)>,
     /// The panes of rows that came after a later one. These may repeat a pane, which does no harm.
     late: HashMap<(u32, Span), u32>,
-    /// The span of every pane, while each key has one pane with its own number.
+    /// The span of every pane, while each key has one pane with its own number. The four above are then empty.
     only_span: Option<Span>,
     states: Vec<Box<dyn States>>,
 }
@@ -81,28 +81,46 @@ impl Panes {
         rows: usize,
         arguments: &[Vec<ArrayRef>],
     ) -> Result<()> {
-        if !self.spans.is_empty() && self.only_span != Some(span) {
+        if !self.fits(span) {
             return self.add(keys, std::iter::repeat_n(span, rows), arguments);
         }
         let panes = self.keys.intern(keys, rows)?;
-        self.newest.resize(self.keys.len(), NO_PANE);
-        for key in self.spans.len()..self.keys.len() {
-            self.open(key as u32, span);
-        }
-        self.only_span = Some(span);
         self.add_to(&panes, arguments);
         Ok(())
     }
 
+    /// Whether `span` is that of every pane, as it becomes if there is none.
+    fn fits(&mut self, span: Span) -> bool {
+        if self.len() == 0 {
+            self.only_span = Some(span);
+        }
+        self.only_span == Some(span)
+    }
+
+    /// Lists each pane's key and span, so that other spans can follow.
+    fn spell_out(&mut self) {
+        if let Some(span) = self.only_span.take() {
+            self.owners = (0..self.keys.len() as u32).collect();
+            self.spans = vec![span; self.keys.len()];
+            self.newest = self.owners.iter().map(|&pane| (span, pane)).collect();
+        }
+    }
+
     fn add_to(&mut self, panes: &[u32], arguments: &[Vec<ArrayRef>]) {
+        self.grow();
         for (states, arguments) in self.states.iter_mut().zip(arguments) {
-            states.grow(self.spans.len());
             states.add(panes, arguments);
         }
     }
 
+    fn grow(&mut self) {
+        let panes = self.len();
+        self.states.iter_mut().for_each(|states| states.grow(panes));
+    }
+
     /// The panes as a batch: the key columns, a binary column for each function's state, and the span.
     pub fn to_batch(&mut self) -> Result<RecordBatch> {
+        self.spell_out();
         let state = |index| Arc::new(Field::new(format!("$state{index}"), DataType::Binary, false));
         let schema = schema_of(self.keys.fields().iter().cloned().chain((0..self.states.len()).map(state)));
         let mut columns = gather(&self.keys.columns()?, &self.owners.clone().into())?;
@@ -134,7 +152,7 @@ impl Panes {
 
     /// How many panes there are.
     pub(crate) fn len(&self) -> usize {
-        self.spans.len()
+        if self.only_span.is_some() { self.keys.len() } else { self.spans.len() }
     }
 
     /// Whether all states may be stored.
@@ -144,11 +162,19 @@ impl Panes {
 
     /// Merges in those panes of `other` that hold at or after `since`.
     pub(crate) fn absorb(&mut self, mut other: Self, since: i64) -> Result<()> {
-        let wanted: Vec<u32> =
-            (0..).zip(&other.spans).filter(|(_, span)| span.until > since).map(|(pane, _)| pane).collect();
-        let owners: UInt32Array = wanted.iter().map(|&pane| other.owners[pane as usize]).collect();
-        let keys = gather(&other.keys.columns()?, &owners)?;
-        let panes = self.place(&keys, wanted.iter().map(|&pane| other.spans[pane as usize]))?;
+        let (wanted, panes): (Vec<u32>, _);
+        if other.only_span.is_some_and(|span| span.until > since && self.fits(span)) {
+            wanted = (0..other.len() as u32).collect();
+            panes = self.keys.intern_from(&mut other.keys, &wanted)?;
+            self.grow();
+        } else {
+            self.spell_out();
+            other.spell_out();
+            wanted = (0..).zip(&other.spans).filter(|(_, span)| span.until > since).map(|it| it.0).collect();
+            let owners: Vec<_> = wanted.iter().map(|&pane| other.owners[pane as usize]).collect();
+            let keys = self.keys.intern_from(&mut other.keys, &owners)?;
+            panes = self.panes_of(keys, wanted.iter().map(|&pane| other.spans[pane as usize]));
+        }
         for (states, others) in self.states.iter_mut().zip(&other.states) {
             states.absorb(&panes, others.as_ref(), &wanted);
         }
@@ -157,6 +183,7 @@ impl Panes {
 
     /// Drops the panes that end by `since`, and their keys, once they are the majority.
     pub(crate) fn expire(&mut self, since: i64) -> Result<()> {
+        self.spell_out();
         if self.spans.iter().filter(|span| span.until <= since).count() > self.spans.len() / 2 {
             let empty = Self::new(self.keys.fields(), &self.functions);
             let old = std::mem::replace(self, empty);
@@ -172,11 +199,20 @@ impl Panes {
             gaps: self.keys.fields().is_empty(),
             instants: self.functions.iter().any(|function| function.needs_each_instant()).then_some(instants),
         };
-        let keys = if cuts.gaps { 1 } else { self.keys.len() };
-        let (sweep, stretches) = Sweep::cut(&self.owners, keys, &self.spans, cuts);
-        let mut columns = gather(&self.keys.columns()?, &stretches.keys.into())?;
+        let whole = self.only_span.filter(|_| !cuts.gaps && cuts.instants.is_none());
+        let (sweep, mut columns, spans) = match whole.map(|span| span.intersect(cuts.within)) {
+            Some(span) if !span.is_empty() => {
+                (Sweep::one_by_one(self.len()), self.keys.columns()?, SpanColumns::repeat(span, self.len()))
+            }
+            _ => {
+                self.spell_out();
+                let keys = if cuts.gaps { 1 } else { self.keys.len() };
+                let (sweep, stretches) = Sweep::cut(&self.owners, keys, &self.spans, cuts);
+                (sweep, gather(&self.keys.columns()?, &stretches.keys.into())?, stretches.spans)
+            }
+        };
         columns.extend(self.states.iter().map(|states| states.finish(&sweep)));
-        stretches.spans.with_values(schema, columns)
+        spans.with_values(schema, columns)
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -188,8 +224,13 @@ impl Panes {
 
     /// The pane of each row, which is made if need be.
     fn place(&mut self, keys: &[ArrayRef], spans: impl ExactSizeIterator<Item = Span>) -> Result<Vec<u32>> {
-        let mut numbers = self.keys.intern(keys, spans.len())?;
-        self.only_span = None;
+        self.spell_out();
+        let numbers = self.keys.intern(keys, spans.len())?;
+        Ok(self.panes_of(numbers, spans))
+    }
+
+    /// The same from the numbers of their keys.
+    fn panes_of(&mut self, mut numbers: Vec<u32>, spans: impl Iterator<Item = Span>) -> Vec<u32> {
         self.newest.resize(self.keys.len(), NO_PANE);
         let mut pane = 0;
         for (number, span) in numbers.iter_mut().zip(spans) {
@@ -204,8 +245,8 @@ impl Panes {
             };
             *number = pane;
         }
-        self.states.iter_mut().for_each(|states| states.grow(self.spans.len()));
-        Ok(numbers)
+        self.grow();
+        numbers
     }
 
     #[inline(always)]

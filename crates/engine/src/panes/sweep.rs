@@ -69,6 +69,18 @@ impl Sweep {
         Self { panes, covers, stretches: instants.len(), first_in_first_out: true, instants }
     }
 
+    /// The sweep of so many panes, of which each is a stretch.
+    pub(super) fn one_by_one(count: usize) -> Self {
+        let (panes, covers) = (0..count as u32).map(|pane| (pane, pane..pane + 1)).unzip();
+        Self { stretches: count, ..Self::in_order(panes, covers, Vec::new()) }
+    }
+
+    /// Whether each stretch is one pane, as in tumbling windows.
+    fn is_one_by_one(&self) -> bool {
+        self.covers.len() == self.stretches
+            && (0..).zip(&self.covers).all(|(own, cover)| *cover == (own..own + 1))
+    }
+
     /// The number of stretches.
     pub fn stretches(&self) -> usize {
         self.stretches
@@ -86,7 +98,9 @@ impl Sweep {
         states: &[F::State],
         mut map: impl FnMut(&F::State) -> T,
     ) -> Vec<T> {
-        if self.first_in_first_out {
+        if self.is_one_by_one() {
+            self.panes.iter().map(|&pane| map(&states[pane as usize])).collect()
+        } else if self.first_in_first_out {
             self.slide(fold, states, map)
         } else {
             self.spread(fold, states).iter().skip(self.stretches).map(&mut map).collect()
@@ -235,6 +249,10 @@ impl Sweep {
 
     /// Visits each stretch with the panes that have entered and left since the one before.
     pub(crate) fn walk(&self, mut visit: impl FnMut(&[u32], &[u32])) {
+        if self.is_one_by_one() {
+            let pane = |index: usize| &self.panes[index.saturating_sub(1)..index];
+            return (0..self.stretches).for_each(|stretch| visit(pane(stretch + 1), pane(stretch)));
+        }
         let ends = self.panes.iter().zip(&self.covers).map(|(&pane, cover)| (pane, cover.end));
         let leaving = Groups::new(ends, self.stretches + 1, |_| ());
         let mut next = 0;

@@ -1,7 +1,7 @@
 //! Counts, sums, extremes and moments.
 
 use arrow::array::ArrayRef;
-use bifrons_engine::{Compensated, Fold, Frames, Moments, Sweep};
+use bifrons_engine::{Comoments, Compensated, Fold, Frames, Moments, Sweep};
 use bifrons_metrics::STALE;
 use serde::{Deserialize, Serialize};
 
@@ -155,45 +155,31 @@ pub(super) struct Line {
     pub(super) level_at: Option<End>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Points {
-    /// In milliseconds, which a float holds exactly.
-    times: Moments,
-    values: Moments,
-    /// The sum of the products of their deviations.
-    products: f64,
-}
-
 impl Fold for Line {
-    type State = Points;
+    /// Times are in milliseconds, which a float holds exactly.
+    type State = Comoments;
 
-    fn add(&self, states: &mut [Points], panes: &[u32], arguments: &[ArrayRef]) {
+    fn add(&self, states: &mut [Comoments], panes: &[u32], arguments: &[ArrayRef]) {
         let samples = Samples::of(arguments);
         for (row, &pane) in panes.iter().enumerate() {
             let Sample { time, value } = samples.get(row);
-            let point = Points { times: Moments::of(time as f64), values: Moments::of(value), products: 0.0 };
-            self.merge(&mut states[pane as usize], &point);
+            states[pane as usize].merge(&Comoments::of(time as f64, value));
         }
     }
 
-    fn merge(&self, state: &mut Points, other: &Points) {
-        let (elapsed, weight) = state.times.merge(&other.times);
-        let (rise, _) = state.values.merge(&other.values);
-        state.products += other.products + elapsed * rise * weight;
+    fn merge(&self, state: &mut Comoments, other: &Comoments) {
+        state.merge(other);
     }
 
-    fn finish(&self, states: &[Points], sweep: &Sweep) -> ArrayRef {
-        let result = |(stretch, Points { times, values, products }): (usize, Points)| match self.level_at {
-            _ if times.count < 2.0 => STALE,
-            _ if !values.mean().is_finite() => f64::NAN,
-            Some(end) => {
-                values.mean()
-                    + products / times.squares * (end.of(sweep.instants(), stretch) as f64 - times.mean())
-            }
-            None => 1e3 * products / times.squares,
+    fn finish(&self, states: &[Comoments], sweep: &Sweep) -> ArrayRef {
+        let result = |(stretch, points): (usize, Comoments)| match self.level_at {
+            _ if points.x.count < 2.0 => STALE,
+            _ if !points.y.mean().is_finite() => f64::NAN,
+            Some(end) => points.level(end.of(sweep.instants(), stretch) as f64),
+            None => 1e3 * points.products / points.x.squares,
         };
         column_with_gaps(
-            sweep.fold(self, states, Points::clone).into_iter().enumerate().map(result).collect(),
+            sweep.fold(self, states, Comoments::clone).into_iter().enumerate().map(result).collect(),
         )
     }
 

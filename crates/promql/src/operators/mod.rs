@@ -98,7 +98,7 @@ impl Operator {
                 .push(vector::collect(call.input(input, instants.clone())?, &instants, &memory, name).await?);
         }
         for input in count..*inputs {
-            parameters.push(Parameter::new(call.collect(input, instants.clone()).await?.rows()));
+            parameters.push(Parameter::new(call.collect(input, instants.clone(), None).await?.rows()));
         }
         let mut tracks = vectors.swap_remove(0);
         match action {

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use bifrons_engine::{Fold, Moments, Sweep};
+use bifrons_engine::{Comoments, Fold, Moments, Sweep};
 use bifrons_term::{Lexicon, Term, column};
-use serde::{Deserialize, Serialize};
 
 use super::{float, statistic};
 
@@ -45,36 +44,25 @@ pub(super) struct Slope {
     pub(super) lexicon: Arc<Lexicon>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Line {
-    times_ms: Moments,
-    values: Moments,
-    /// The sum of the products of their deviations.
-    products: f64,
-}
-
 impl Fold for Slope {
-    type State = Line;
+    type State = Comoments;
 
-    fn add(&self, states: &mut [Line], panes: &[u32], arguments: &[ArrayRef]) {
+    fn add(&self, states: &mut [Comoments], panes: &[u32], arguments: &[ArrayRef]) {
         let (values, times) = (column::terms(&arguments[0]), column::terms(&arguments[1]));
         for ((&pane, &value), &time) in panes.iter().zip(&values).zip(&times) {
-            let times_ms = Moments::of(Term(time).as_date_time_ms().map_or(f64::NAN, |time| time as f64));
-            let point = Line { times_ms, values: Moments::of(float(value, &self.lexicon)), products: 0.0 };
-            self.merge(&mut states[pane as usize], &point);
+            let time_ms = Term(time).as_date_time_ms().map_or(f64::NAN, |time| time as f64);
+            states[pane as usize].merge(&Comoments::of(time_ms, float(value, &self.lexicon)));
         }
     }
 
     #[inline]
-    fn merge(&self, line: &mut Line, other: &Line) {
-        let ((run, weight), (rise, _)) =
-            (line.times_ms.merge(&other.times_ms), line.values.merge(&other.values));
-        line.products += other.products + run * rise * weight;
+    fn merge(&self, line: &mut Comoments, other: &Comoments) {
+        line.merge(other);
     }
 
-    fn finish(&self, states: &[Line], sweep: &Sweep) -> ArrayRef {
+    fn finish(&self, states: &[Comoments], sweep: &Sweep) -> ArrayRef {
         column::from_terms(
-            sweep.fold(self, states, |line| statistic(1000.0 * line.products / line.times_ms.squares)),
+            sweep.fold(self, states, |line| statistic(1000.0 * line.products / line.x.squares)),
         )
     }
 }

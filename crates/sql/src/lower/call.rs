@@ -15,8 +15,8 @@ pub(super) struct Native {
     pub(super) function: Function,
     /// Null in the rows that do not count.
     pub(super) argument: Option<Expr>,
-    /// What [`Function::Best`] goes by.
-    rank: Option<(Expr, Kind)>,
+    /// What [`Function::Best`] goes by, or the other variable of [`Function::Pairs`].
+    second: Option<(Expr, Kind)>,
 }
 
 impl Native {
@@ -59,6 +59,9 @@ impl Native {
             ("sum", []) => by_type(Function::IntegerSum, Function::Sum, None)?,
             ("avg", []) => by_type(Function::IntegerAvg, Function::Avg, None)?,
             ("var" | "var_pop" | "stddev" | "stddev_pop", []) if is_float => name.parse().ok()?,
+            ("bool_and", []) => Function::IntegerMin,
+            ("bool_or", []) => Function::IntegerMax,
+            (_, [_]) if matches!(name.parse(), Ok(Function::Pairs(_))) => name.parse().ok()?,
             ("median", []) if is_float => Function::Quantile(0.5),
             ("percentile_cont", [Expr::Literal(ScalarValue::Float64(Some(fraction @ 0.0..=1.0)), _)])
                 if is_float =>
@@ -79,7 +82,8 @@ impl Native {
             }
             None => Some(argument.clone()).filter(|_| !counts_all),
         };
-        Some(Self { function, argument, rank: None })
+        let second = rest.first().filter(|_| matches!(function, Function::Pairs(_)));
+        Some(Self { function, argument, second: second.map(|value| (value.clone(), Kind::Float)) })
     }
 
     /// `first_value` in the order of one key, if it passes over nulls, as it does when it stands for `max_by`.
@@ -106,7 +110,7 @@ impl Native {
         Some(Self {
             function: Function::Best { value: kind(value)?, is_largest: !by.asc },
             argument: Some(argument),
-            rank: Some((by.expr.clone(), kind(&by.expr).filter(|&kind| kind != Kind::Text)?)),
+            second: Some((by.expr.clone(), kind(&by.expr).filter(|&kind| kind != Kind::Text)?)),
         })
     }
 
@@ -116,8 +120,8 @@ impl Native {
             (Some(value), Some(data_type)) => vec![input.column_as(value, &data_type)?],
             (value, _) => input.columns(value.as_slice())?,
         };
-        if let Some((rank, kind)) = &self.rank {
-            arguments.push(input.column_as(rank, &kind.data_type())?);
+        if let Some((value, kind)) = &self.second {
+            arguments.push(input.column_as(value, &kind.data_type())?);
         }
         Ok(Call { function: self.function.to_string(), arguments })
     }

@@ -10,11 +10,10 @@ use arrow::array::{
     UInt32Array,
 };
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{SortOptions, cast, take, take_arrays};
+use arrow::compute::{SortOptions, cast, take, take_record_batch};
 use arrow::datatypes::{DataType, Float64Type, SchemaRef, TimestampMillisecondType};
-use arrow::row::{RowConverter, SortField};
 use bifrons_engine::{
-    BATCH_ROWS, Batches, CustomOperator, Frames, Groups, Instants, Invocation, Result, Span,
+    BATCH_ROWS, Batches, CustomOperator, Frames, Groups, Instants, Invocation, Ranks, Result, Span, Thin,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -98,7 +97,10 @@ impl CustomOperator for Over {
                 .within(Span::new(span.since.saturating_sub(before_ms), span.until.saturating_add(after_ms)));
             let instants: Instants =
                 wider.within(Span::new(wider.first().unwrap_or(span.since), wider.span().until));
-            let all = self.evaluate(call.collect(0, instants).await?.rows(), call.schema())?;
+            let own = Arc::clone(&self);
+            let thin =
+                self.first_rows.map(|_| Arc::new(move |rows: &RecordBatch| own.first_of(rows)) as Thin);
+            let all = self.evaluate(call.collect(0, instants, thin).await?.rows(), call.schema())?;
             let starts = (0..all.num_rows()).step_by(BATCH_ROWS);
             Result::<_>::Ok(stream::iter(
                 starts.map(move |start| Ok(all.slice(start, BATCH_ROWS.min(all.num_rows() - start)))),
@@ -111,7 +113,7 @@ impl CustomOperator for Over {
 impl Over {
     fn evaluate(&self, input: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
         let (rows, mut arranged) = self.arrange(input)?;
-        let batch = RecordBatch::try_new(input.schema(), take_arrays(input.columns(), &rows, None)?)?;
+        let batch = take_record_batch(input, &rows)?;
         if self.needs(|bound| matches!(bound, Bound::Range(_))) {
             arranged.ranks = self.order[0].ranks(&batch)?;
         }
@@ -125,22 +127,28 @@ impl Over {
         self.calls.iter().flat_map(Call::bounds).any(is_it)
     }
 
-    /// The rows of `input` in their new order.
-    fn arrange(&self, input: &RecordBatch) -> Result<(UInt32Array, Arranged)> {
+    /// The wanted rows of each partition, in order.
+    fn partitions(&self, input: &RecordBatch) -> Result<(Groups, Ranks)> {
         let column = |name: &String| Arc::clone(&input[name.as_str()]);
-        let field = |key: &SortKey| {
-            let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
-            SortField::new_with_options(column(&key.column).data_type().clone(), options)
-        };
-        let order: Vec<_> = self.order.iter().map(|key| column(&key.column)).collect();
-        let order = RowConverter::new(self.order.iter().map(field).collect())?.convert_columns(&order)?;
-        let rank = |row: u32| (!self.order.is_empty()).then(|| order.row(row as usize));
+        let ranks = Ranks::new(self.order.iter().map(|key| {
+            (column(&key.column), SortOptions { descending: key.descending, nulls_first: key.nulls_first })
+        }))?;
         let keys: Vec<_> = self.keys.iter().map(column).collect();
         let groups = match self.first_rows {
-            Some(count) => Groups::first_by(&keys, input.num_rows(), count, rank)?,
-            None => Groups::by(&keys, input.num_rows(), rank)?,
+            Some(count) => Groups::first_by(&keys, input.num_rows(), count, |row| ranks.of(row))?,
+            None => Groups::by(&keys, input.num_rows(), |row| ranks.of(row))?,
         };
+        Ok((groups, ranks))
+    }
 
+    fn first_of(&self, input: &RecordBatch) -> Result<RecordBatch> {
+        Ok(take_record_batch(input, &UInt32Array::from(self.partitions(input)?.0.into_rows()))?)
+    }
+
+    /// The rows of `input` in their new order.
+    fn arrange(&self, input: &RecordBatch) -> Result<(UInt32Array, Arranged)> {
+        let (groups, ranks) = self.partitions(input)?;
+        let rank = |row: u32| ranks.of(row);
         let (mut rows, mut partitions, mut peers) =
             (Vec::with_capacity(input.num_rows()), Vec::new(), Vec::new());
         let needs_peers = self.needs(|bound| bound == Bound::Peers);
