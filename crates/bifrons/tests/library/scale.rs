@@ -14,9 +14,10 @@ use crate::trial;
 
 pub fn trials() -> Vec<Trial> {
     type Test = fn() -> Result<()>;
-    let tests: [(&str, Test); 5] = [
+    let tests: [(&str, Test); 6] = [
         ("slices_and_cores_change_no_answer", slices_and_cores_change_no_answer),
         ("the_first_rows_of_many_are_those_of_a_sort", the_first_rows_of_many_are_those_of_a_sort),
+        ("many_keys_keep_their_rows_apart", many_keys_keep_their_rows_apart),
         ("terms_outlive_the_lexicon", terms_outlive_the_lexicon),
         ("a_query_beyond_the_memory_limit_fails_alone", a_query_beyond_the_memory_limit_fails_alone),
         ("the_deepest_queries_run_or_are_refused", the_deepest_queries_run_or_are_refused),
@@ -38,6 +39,12 @@ fn rows(store: &Store, query: &str) -> bifrons::Result<Vec<String>> {
     let batches: Vec<_> =
         store.prepare(&format!("PREFIX : <urn:x:> {query}"), None)?.run(Bounds::default())?.try_collect()?;
     Ok(batches.iter().flat_map(|batch| render(batch, bifrons::output::Shape::Solutions)).sorted().collect())
+}
+
+fn sql_rows(store: &Store, text: &str) -> Result<Vec<String>> {
+    let query = store.prepare_in(Language::Sql, text, &QueryOptions::default())?;
+    let batches: Vec<_> = query.run(Bounds::default())?.try_collect()?;
+    Ok(batches.iter().flat_map(|batch| render(batch, query.shape())).collect())
 }
 
 /// Shuffled readings, against each window worked out from scratch.
@@ -96,11 +103,7 @@ fn the_first_rows_of_many_are_those_of_a_sort() -> Result<()> {
         writeln!(text, "{},n{},{value}", 1_700_000_000_000_i64 + time, random.u8(..))?;
     }
     store.load("t", vec![Source::reader("t", text.as_bytes(), InputFormat::Csv)], &LoadOptions::default())?;
-    let rows = |text: String| {
-        let query = store.prepare_in(Language::Sql, &text, &QueryOptions::default())?;
-        let batches: Vec<_> = query.run(Bounds::default())?.try_collect()?;
-        anyhow::Ok(batches.iter().flat_map(|batch| render(batch, query.shape())).collect_vec())
-    };
+    let rows = |text: String| sql_rows(&store, &text);
     for order in
         ["value, time", "value DESC, name, time", "value NULLS FIRST, time DESC", "name DESC, value, time"]
     {
@@ -108,6 +111,33 @@ fn the_first_rows_of_many_are_those_of_a_sort() -> Result<()> {
         ensure!(rows(format!("{sorted} LIMIT 30 OFFSET 2"))? == rows(sorted)?[2..32], "{order}");
     }
     Ok(())
+}
+
+/// Enough rows for tables to grow, for the first rows to be thinned as they come, and for slices to recall each other.
+fn many_keys_keep_their_rows_apart() -> Result<()> {
+    let (store, mut random, mut text) = (Store::scratch(), fastrand::Rng::with_seed(5), "time,key,value\n".to_owned());
+    let mut keys = BTreeMap::<_, Vec<i64>>::new();
+    for time in 0..200_000 {
+        // Some keys are busy, and some too long to be their own codes.
+        let (number, value) = (random.usize(..[9, 40_000][time % 2]), random.i64(1..1000));
+        let key = format!("{}{number}", "k".repeat(1 + number % 16));
+        writeln!(text, "{},{key},{value}", 1_700_000_000_000 + time)?;
+        keys.entry(key).or_default().push(value);
+    }
+    store.load("t", vec![Source::reader("t", text.as_bytes(), InputFormat::Csv)], &LoadOptions::default())?;
+    let check = |rows: &str, of_key: &dyn Fn(&[i64]) -> i64| {
+        let own = sql_rows(&store, &format!("SELECT key, sum(x) FROM ({rows}) GROUP BY key ORDER BY key"))?;
+        ensure!(own == keys.iter().map(|(key, values)| format!("{key} {}", of_key(values))).collect_vec(), "{rows}");
+        Ok(())
+    };
+    check(
+        "SELECT key, value AS x FROM t QUALIFY row_number() OVER (PARTITION BY key ORDER BY value DESC) <= 2",
+        &|values| values.iter().k_largest(2).sum(),
+    )?;
+    check("SELECT key, value * lag(value, 1, 0) OVER (PARTITION BY key ORDER BY time) AS x FROM t", &|values| {
+        values.windows(2).map(|pair| pair[0] * pair[1]).sum()
+    })?;
+    check("SELECT key, value AS x FROM t WHERE key IN (SELECT key FROM t)", &|values| values.iter().sum())
 }
 
 /// Far more text passes through than the evaluator remembers, beside a constant and a kept fixed window.
