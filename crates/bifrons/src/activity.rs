@@ -1,6 +1,7 @@
 //! What goes on in a store that its log does not show yet: loads under way, and live operation.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -12,8 +13,9 @@ use crate::error::{Error, Result};
 pub(crate) struct Activity {
     /// How many loads are under way, for each stream that has any.
     pub(crate) loads: watch::Sender<BTreeMap<String, usize>>,
-    /// Held from the last look for repeated samples until the others are in the log.
-    pub(crate) admitting: Mutex<()>,
+    /// Held from the last look for repeated samples until the others are in the log, and while series are forgotten.
+    /// Whoever has samples on their way for longer keeps a clone of what is inside, and then none are forgotten.
+    pub(crate) admitting: Mutex<Arc<()>>,
     live: Mutex<Option<CancellationToken>>,
 }
 

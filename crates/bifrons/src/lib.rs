@@ -64,10 +64,11 @@ mod vocabulary;
 mod manual {}
 
 pub use bifrons_formats::{input, output, time};
-pub use bifrons_janusql::{QueryError, parse_duration, parse_instant};
+pub use bifrons_janusql::QueryError;
 pub use bifrons_log::{BucketOptions, BucketSettings, Damage, Error as StoreError, Verified, is_bucket};
 pub use bifrons_planner::Goals;
 pub use bifrons_term::spelling as term;
+pub use bifrons_time::{parse_duration, parse_instant};
 pub use {arrow, oxrdf};
 
 pub use crate::error::{Error, Result};

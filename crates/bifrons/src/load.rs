@@ -212,7 +212,8 @@ struct Filling<'a> {
     event_key: Vec<String>,
     seen_keys: HashSet<u128>,
     loader: Option<Loader>,
-    samples: Option<Writer>,
+    /// With the token that keeps its series from being forgotten.
+    samples: Option<(Writer, Arc<()>)>,
 }
 
 impl<'a> Filling<'a> {
@@ -256,10 +257,10 @@ impl<'a> Filling<'a> {
         }
         let is_guess = matches!(self.store.keep, Keep::Columns);
         if format.is_metrics() && !is_guess {
-            let mut writer = self.samples.take().unwrap_or_else(|| Writer::new(&self.store.log, self.stream));
+            let (mut writer, token) = self.samples.take().unwrap_or_else(|| self.store.writer(self.stream));
             let loader = self.loader(bifrons_metrics::spec)?;
             let summary = crate::metrics::load(input, format, &options.read, &mut writer, loader)?;
-            self.samples = Some(writer);
+            self.samples = Some((writer, token));
             self.note(file, &summary);
             return Ok(loaded.count(summary));
         }
@@ -338,12 +339,15 @@ impl<'a> Filling<'a> {
             let existing = log.snapshot_unsynced().stream(self.stream).map(|it| it.spec().clone());
             log.loader(self.stream, existing.unwrap_or_else(|| quads_spec(Kind::Quads)))
         });
-        self.files.into_iter().for_each(|(key, known)| loader.put(key, known));
-        let Some(writer) = self.samples else { return Ok(loader.commit(options)?) };
+        let commit = |mut loader: Loader| {
+            self.files.into_iter().for_each(|(key, known)| loader.put(key, known));
+            Ok(loader.commit(options)?)
+        };
+        let Some((writer, _token)) = self.samples else { return commit(loader) };
         // Encoding comes first, so that other writers do not wait for it.
         loader.staged()?;
         let _alone = self.store.activity.admitting.lock();
-        Ok(writer.recheck(loader)?.commit(options)?)
+        commit(writer.recheck(loader)?)
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) const VIEW: &str = "view/";
 pub(crate) const PROGRESS: &str = "progress/";
 /// An alert, with its state.
 pub(crate) const ALERT: &str = "alert/";
+/// The latest search for series without samples.
+pub(crate) const SWEPT: &str = "swept";
 /// What a connector has noted.
 pub(crate) const NOTE: &str = "note/";
 

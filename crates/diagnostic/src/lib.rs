@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use miette::{Diagnostic, LabeledSpan, SourceCode};
 
+/// A report underlines a place only among lines up to this long. Otherwise its help says where that is.
+const SHOWN_LINE_BYTES_MAX: usize = 4096;
+
 /// The result of reading a query.
 pub type Result<T, E = QueryError> = std::result::Result<T, E>;
 
@@ -61,15 +64,24 @@ impl QueryError {
     pub fn suggestion(&self) -> Option<&str> {
         self.help.as_deref()
     }
+
+    fn is_shown(&self) -> bool {
+        self.text.lines().all(|line| line.len() <= SHOWN_LINE_BYTES_MAX)
+    }
 }
 
 impl Diagnostic for QueryError {
     fn help(&self) -> Option<Box<dyn Display + '_>> {
-        Some(Box::new(self.help.as_ref()?))
+        if self.is_shown() {
+            return Some(Box::new(self.help.as_ref()?));
+        }
+        let ((line, column), from) = (self.line_and_column(), Quoted(&self.text[self.span.start..]));
+        let help = self.help.as_ref().map_or(String::new(), |help| format!("; {help}"));
+        Some(Box::new(format!("see line {line}, column {column}: {from}{help}")))
     }
 
     fn source_code(&self) -> Option<&dyn SourceCode> {
-        Some(&self.text)
+        self.is_shown().then_some(&self.text)
     }
 
     fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {

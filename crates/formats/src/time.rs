@@ -1,12 +1,9 @@
 //! Times as text. A time is milliseconds since the Unix epoch, in the years that RFC 3339 can write.
 
-use std::ops::RangeInclusive;
-
 use arrow::datatypes::{DataType, TimeUnit};
-use chrono::{DateTime, NaiveDateTime, SecondsFormat, TimeDelta, Utc};
-
-/// The times that an event may have: the years 1 to 9999.
-pub const RANGE_MS: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
+pub use bifrons_time::RANGE_MS;
+use bifrons_time::date_time;
+use chrono::{DateTime, SecondsFormat};
 
 pub(crate) const ZONE: &str = "UTC";
 
@@ -36,22 +33,6 @@ pub fn parse(text: &str) -> Result<i64, TimeError> {
         date_time(text).ok_or(TimeError::Malformed)?.timestamp_millis()
     };
     if RANGE_MS.contains(&time_ms) { Ok(time_ms) } else { Err(TimeError::OutOfRange) }
-}
-
-pub(crate) fn date_time(text: &str) -> Option<DateTime<Utc>> {
-    if let Ok(zoned) = DateTime::parse_from_rfc3339(text) {
-        return Some(zoned.to_utc());
-    }
-    // XML Schema may write the end of a day as hour 24.
-    if let Some((date, rest)) = text.split_once("T24:00:00") {
-        let start = DateTime::parse_from_rfc3339(&format!("{date}T00:00:00{rest}"))
-            .or_else(|_| DateTime::parse_from_rfc3339(&format!("{date}T00:00:00{rest}Z")));
-        return start.ok()?.to_utc().checked_add_signed(TimeDelta::days(1));
-    }
-    // Chrono would read the year of `14-08-01` as 14.
-    text.get(..4).filter(|year| year.bytes().all(|byte| byte.is_ascii_digit()))?;
-    let naive = text.parse().or_else(|_| NaiveDateTime::parse_from_str(text, "%F %T%.f"));
-    Some(naive.ok()?.and_utc())
 }
 
 /// Writes RFC 3339 in UTC, with milliseconds only if there are any. A time beyond every calendar is written

@@ -1,9 +1,9 @@
 //! Reads the settings between a window's square brackets. They may come in any order.
 
 use crate::query::Extent;
-use crate::time::{TimeError, format_duration, parse_duration, parse_instant};
 use crate::token::Token;
 use bifrons_diagnostic::{QueryError, Quoted, Result, nearest};
+use bifrons_time::{TimeError, format_duration, parse_duration, parse_instant};
 
 const SETTINGS: [&str; 8] = ["RANGE", "STEP", "OFFSET", "ORIGIN", "START", "END", "DISTINCT", "EMPTY"];
 

@@ -1,8 +1,8 @@
 //! The label index: from labels to series, and back.
 //!
-//! A series has a *number*, which is its position in [`SERIES_STREAM`], and a *key*, which samples carry. The
-//! key's low half is that number and its high half the number of the first series of the same metric, so that
-//! sorting by key keeps each metric together. The index is only a cache of that stream, and catches up on use.
+//! A series has a *place*, which is its position in [`SERIES_STREAM`], and a *key*, which samples carry. The key's
+//! low half is the series' *number*: the least that no other had. Its high half is the same for all series of a metric,
+//! so that sorting by key keeps them together. The index is only a cache of that stream, and catches up on use.
 
 use std::sync::Arc;
 
@@ -26,6 +26,11 @@ pub(crate) fn number(key: i64) -> usize {
     key as u32 as usize
 }
 
+/// The id of the stream of series. Within one, a key always means the same series.
+pub(crate) fn generation(snapshot: &Snapshot) -> Option<u64> {
+    snapshot.stream(SERIES_STREAM).map(|stream| stream.id())
+}
+
 /// The series of one snapshot.
 #[derive(Clone, Default)]
 pub(crate) struct Index {
@@ -43,10 +48,14 @@ struct Shared {
 
 #[derive(Default)]
 struct Known {
-    /// By number.
+    /// By place.
     series: Vec<(i64, Labels)>,
-    /// The numbers, by the hash of their labels, which is beside each.
-    numbers: HashTable<(u64, u32)>,
+    /// The places, by the hash of their labels, which is beside each.
+    places: HashTable<(u64, u32)>,
+    /// The same by number.
+    numbered: Vec<Option<u32>>,
+    /// All numbers below this one are taken.
+    first_free: usize,
     /// By label name.
     values: HashMap<String, HashTable<Posting>>,
 }
@@ -54,7 +63,7 @@ struct Known {
 /// The series that have a label, in order. They share this copy of it.
 struct Posting {
     label: Label,
-    numbers: Vec<u32>,
+    places: Vec<u32>,
 }
 
 impl Index {
@@ -72,8 +81,7 @@ impl Index {
     /// more than these `rollbacks`.
     pub fn register(log: &Log, rollbacks: u64, wanted: &[Labels]) -> Result<Vec<i64>> {
         let append = |series: &[(i64, &Labels)]| {
-            let rows = rows(series)?;
-            let spec = StreamSpec { kind: Kind::Table, schema: rows.schema(), cluster_by: None };
+            let (spec, rows) = rows(series)?;
             log.append(Commit::new().built_on(rollbacks).append(SERIES_STREAM, spec, rows))
                 .accepted()
                 .map(drop)
@@ -86,12 +94,15 @@ impl Index {
         let index = Self::of(&log.snapshot_unsynced())?;
         let known = index.shared.known.read();
         let (mut new, mut new_keys, mut metrics) = (Vec::new(), HashMap::new(), HashMap::new());
+        let mut free =
+            (known.first_free..).filter(|&number| known.numbered.get(number).is_none_or(Option::is_none));
         let key = |labels| {
             known.key(labels).unwrap_or_else(|| {
                 *new_keys.entry(labels).or_insert_with(|| {
                     let (number, name) =
-                        ((index.count + new.len()) as i64, labels.get(NAME).unwrap_or_default());
-                    let first = || known.posting(NAME, name).map_or(number, |numbers| numbers[0].into());
+                        (free.next().unwrap_or(0) as i64, labels.get(NAME).unwrap_or_default());
+                    let of_metric = |places: &[u32]| known.series[places[0] as usize].0 >> 32;
+                    let first = || known.posting(NAME, name).map_or(number, of_metric);
                     let key = *metrics.entry(name).or_insert_with(first) << 32 | number;
                     new.push((key, labels));
                     key
@@ -112,19 +123,19 @@ impl Index {
     /// The series that pass all `matchers`, in order of key.
     pub fn select(&self, matchers: &[Matcher]) -> Vec<(i64, Labels)> {
         let known = self.shared.known.read();
-        let (mut numbers, applied) = match known.narrowest(matchers) {
+        let (mut places, applied) = match known.narrowest(matchers) {
             Some((postings, matcher)) => (postings.concat(), Some(matcher)),
             None => ((0..self.count as u32).collect(), None),
         };
-        numbers.retain(|&number| (number as usize) < self.count);
+        places.retain(|&place| (place as usize) < self.count);
         for matcher in matchers.iter().filter(|&matcher| Some(matcher) != applied) {
             let mut verdicts = HashMap::new();
-            numbers.retain(|&number| {
-                let label = known.series[number as usize].1.find(matcher.name());
+            places.retain(|&place| {
+                let label = known.series[place as usize].1.find(matcher.name());
                 *verdicts.entry(label).or_insert_with(|| matcher.matches(label.map_or("", Label::value)))
             });
         }
-        let mut series = numbers.iter().map(|&number| known.series[number as usize].clone()).collect_vec();
+        let mut series = places.iter().map(|&place| known.series[place as usize].clone()).collect_vec();
         series.sort_by_key(|(key, _)| *key);
         series
     }
@@ -134,9 +145,15 @@ impl Index {
         self.shared.known.read().values.keys().cloned().sorted().collect()
     }
 
-    /// Lends out the labels of all series, by number.
-    pub fn with_series<T>(&self, read: impl FnOnce(&[(i64, Labels)]) -> T) -> T {
-        read(&self.shared.known.read().series)
+    /// Lends out a function from a key to its labels.
+    pub fn with_labels<T>(&self, read: impl for<'a> FnOnce(&dyn Fn(i64) -> Option<&'a Labels>) -> T) -> T {
+        let known = self.shared.known.read();
+        read(&|key| Some(&known.series[(*known.numbered.get(number(key))?)? as usize].1))
+    }
+
+    /// The series that came after those of `earlier`, which is of the same generation.
+    pub fn since(&self, earlier: &Self) -> Vec<(i64, Labels)> {
+        self.shared.known.read().series.get(earlier.count..self.count).unwrap_or_default().to_vec()
     }
 }
 
@@ -156,7 +173,7 @@ impl Known {
             columns().ok_or_else(|| Error::Internal("the stream of series has other columns".into()))?;
         let mut shared = Vec::new();
         for (&key, &[start, end]) in keys.iter().zip(offsets.array_windows()) {
-            let number = self.series.len() as u32;
+            let place = self.series.len() as u32;
             shared.clear();
             for entry in start as usize..end as usize {
                 let (name, value) = (names.value(entry), values.value(entry));
@@ -164,31 +181,34 @@ impl Known {
                 let posting = self.values.entry_ref(name).or_default();
                 let posting =
                     posting.entry(Label::hash_of(name, value), is_same, |each| each.label.own_hash());
-                let posting = posting
-                    .or_insert_with(|| Posting { label: Label::new(name, value), numbers: Vec::new() });
+                let posting =
+                    posting.or_insert_with(|| Posting { label: Label::new(name, value), places: Vec::new() });
                 let posting = posting.into_mut();
-                posting.numbers.push(number);
+                posting.places.push(place);
                 shared.push(posting.label.clone());
             }
             let labels = Labels::sorted(&shared);
-            self.numbers.insert_unique(labels.own_hash(), (labels.own_hash(), number), |(hash, _)| *hash);
+            self.places.insert_unique(labels.own_hash(), (labels.own_hash(), place), |(hash, _)| *hash);
             self.series.push((key, labels));
+            self.numbered.resize(self.numbered.len().max(number(key) + 1), None);
+            self.numbered[number(key)] = Some(place);
         }
+        self.first_free +=
+            self.numbered[self.first_free..].iter().take_while(|place| place.is_some()).count();
         Ok(())
     }
 
     fn key(&self, labels: &Labels) -> Option<i64> {
         let hash = labels.own_hash();
-        let found = self
-            .numbers
-            .find(hash, |&(own, number)| own == hash && self.series[number as usize].1 == *labels);
-        found.map(|&(_, number)| self.series[number as usize].0)
+        let found =
+            self.places.find(hash, |&(own, place)| own == hash && self.series[place as usize].1 == *labels);
+        found.map(|&(_, place)| self.series[place as usize].0)
     }
 
     fn posting(&self, name: &str, value: &str) -> Option<&[u32]> {
         let posting =
             self.values.get(name)?.find(Label::hash_of(name, value), |each| each.label.value() == value);
-        posting.map(|posting| &posting.numbers[..])
+        posting.map(|posting| &posting.places[..])
     }
 
     /// Of the matchers that need their label, the one with the fewest series, and their postings.
@@ -201,11 +221,11 @@ impl Known {
                 self.posting(matcher.name(), matcher.value()).into_iter().collect()
             } else if values.map_or(0, HashTable::len) < fewest {
                 let passing = values.into_iter().flatten().filter(|each| matcher.matches(each.label.value()));
-                passing.map(|posting| &posting.numbers[..]).collect()
+                passing.map(|posting| &posting.places[..]).collect()
             } else {
                 continue;
             };
-            let count = postings.iter().map(|numbers| numbers.len()).sum();
+            let count = postings.iter().map(|places| places.len()).sum();
             if count < fewest {
                 (best, fewest) = (Some((postings, matcher)), count);
             }
@@ -214,7 +234,8 @@ impl Known {
     }
 }
 
-fn rows(series: &[(i64, &Labels)]) -> Result<RecordBatch> {
+/// Rows for the stream of series, and what that is like.
+pub(crate) fn rows(series: &[(i64, &Labels)]) -> Result<(StreamSpec, RecordBatch)> {
     let mut maps = MapBuilder::new(None, StringBuilder::new(), StringBuilder::new());
     for (_, labels) in series {
         for label in labels.iter() {
@@ -223,9 +244,10 @@ fn rows(series: &[(i64, &Labels)]) -> Result<RecordBatch> {
         }
         maps.append(true)?;
     }
-    Ok(RecordBatch::try_from_iter([
+    let rows = RecordBatch::try_from_iter([
         (TIME, time_column(vec![0; series.len()]) as ArrayRef),
         (SERIES, Arc::new(Int64Array::from_iter_values(series.iter().map(|(key, _)| *key)))),
         (LABELS, Arc::new(maps.finish())),
-    ])?)
+    ])?;
+    Ok((StreamSpec { kind: Kind::Table, schema: rows.schema(), cluster_by: None }, rows))
 }

@@ -11,6 +11,9 @@ use foldhash::quality::RandomState;
 /// The name of the label that holds the name of a metric.
 pub const NAME: &str = "__name__";
 
+/// The longest that the labels of a series may be, as they are sent.
+pub const LABELS_BYTES_MAX: usize = 256 << 10;
+
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 /// A name and a value, ordered by the one and then the other.

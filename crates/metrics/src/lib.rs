@@ -3,7 +3,8 @@
 //! A stream of metrics has a row for each sample: its time, the key of its series and its value. The labels of
 //! all series of a log are in one more stream, [`SERIES_STREAM`], from which the label index is built in memory.
 //! A [`Writer`] gives series their keys and leaves out the samples that are stored already. A [`Selection`]
-//! finds series by their labels and reads each in order of time. A [`Table`] shows labels as columns.
+//! finds series by their labels and reads each in order of time. A [`Table`] shows labels as columns. A [`Sweep`]
+//! forgets the series that have no sample left.
 //!
 //! ```
 //! use bifrons_log::Log;
@@ -34,6 +35,7 @@ mod runs;
 mod samples;
 mod selection;
 mod spellings;
+mod sweep;
 mod table;
 mod text;
 mod walk;
@@ -42,11 +44,12 @@ mod writer;
 pub use bifrons_log::{Error, Result};
 
 pub use self::index::SERIES_STREAM;
-pub use self::labels::{Label, Labels, NAME};
+pub use self::labels::{LABELS_BYTES_MAX, Label, Labels, NAME};
 pub use self::matcher::{Matcher, Operator, anchored};
 pub use self::metadata::{METADATA_STREAM, Metadata, metadata};
 pub use self::samples::{STALE, VALUE, is_stale, spec, streams};
 pub use self::selection::{Reader, Selection};
+pub use self::sweep::Sweep;
 pub use self::table::Table;
 pub use self::text::{Dialect, TextParser};
 pub use self::writer::{Admitted, Writer};

@@ -5,11 +5,11 @@
 use std::ops::RangeInclusive;
 
 use bifrons_log::{Error, Result};
+use bifrons_time::RANGE_MS;
 use prost::Message;
 
 use crate::labels::{Label, Labels, NAME};
 use crate::metadata::Metadata;
-use crate::samples::TIMES_MS;
 use crate::writer::Writer;
 
 /// The names of the values of `MetricMetadata.MetricType`.
@@ -122,7 +122,7 @@ impl Writer {
             if tag == 2 {
                 let wire::Sample { value, time_ms } = Message::decode(content).ok()?;
                 match &sender {
-                    Ok(sender) if TIMES_MS.contains(&time_ms) => self.push(*sender, time_ms, value),
+                    Ok(sender) if RANGE_MS.contains(&time_ms) => self.push(*sender, time_ms, value),
                     refused => {
                         left_out.invalid += 1;
                         blame(

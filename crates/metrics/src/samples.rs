@@ -1,6 +1,5 @@
 //! The rows of a stream of metrics.
 
-use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{AsArray, Float64Array, Int64Array, RecordBatch, TimestampMillisecondArray};
@@ -17,9 +16,6 @@ pub const VALUE: &str = "value";
 
 /// The value that says that a series has ended. It is a NaN, so only [`is_stale`] tells it from others.
 pub const STALE: f64 = f64::from_bits(0x7ff0_0000_0000_0002);
-
-/// The years 1 to 9999.
-pub(crate) const TIMES_MS: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
 
 /// Whether `value` is [`STALE`].
 #[inline]

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use bifrons_log::{Error, POSITION, Result, Snapshot, TIME};
 use hashbrown::HashMap;
 
-use crate::index::{Index, number};
+use crate::index::Index;
 use crate::labels::NAME;
 use crate::samples::{VALUE, time_field};
 
@@ -60,10 +60,10 @@ impl Table {
         let series =
             series.ok_or_else(|| Error::Internal("the keys of series are not integers".into()))?.values();
         let (mut keys, mut entries) = (Int32Builder::with_capacity(series.len()), StringBuilder::new());
-        self.index.with_series(|all| {
+        self.index.with_labels(|labels_of| {
             let mut known = HashMap::new();
             for run in series.chunk_by(|a, b| a == b) {
-                let Some(label) = all.get(number(run[0])).and_then(|(_, labels)| labels.find(label)) else {
+                let Some(label) = labels_of(run[0]).and_then(|labels| labels.find(label)) else {
                     keys.append_nulls(run.len());
                     continue;
                 };

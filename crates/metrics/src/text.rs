@@ -3,10 +3,16 @@
 //! Both have lines of the form `name{label="value"} 1.5 timestamp`. Families may be in any order and may recur,
 //! `# EOF` is optional, and exemplars are ignored.
 
+use std::ops::Range;
+
+use bifrons_time::RANGE_MS;
+
 use crate::labels::{Label, Labels, NAME, is_plain};
 use crate::metadata::Metadata;
-use crate::samples::TIMES_MS;
 use crate::writer::Writer;
+
+/// The years 2001 to 2100 in seconds. As milliseconds, these would be a few weeks of 1970.
+const PLAUSIBLE_SECONDS: Range<i64> = 1_000_000_000..4_102_444_800;
 
 /// The formats differ in their timestamps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,11 +81,11 @@ impl TextParser {
                 "the timestamp is not in seconds since 1970; for milliseconds, use the format prometheus (.prom)",
             ),
             Dialect::Prometheus => (
-                word.parse().ok(),
+                word.parse().ok().filter(|time| !PLAUSIBLE_SECONDS.contains(time)),
                 "the timestamp is not in whole milliseconds since 1970; for seconds, use the format openmetrics (.om)",
             ),
         };
-        time_ms.filter(|time_ms| TIMES_MS.contains(time_ms)).ok_or(advice)
+        time_ms.filter(|time_ms| RANGE_MS.contains(time_ms)).ok_or(advice)
     }
 
     fn comment(&mut self, comment: &str, writer: &mut Writer) {

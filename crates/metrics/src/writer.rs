@@ -10,8 +10,8 @@ use arrow::array::RecordBatch;
 use bifrons_log::{Commit, Kind, Loader, Log, Part, PartFilter, Result, Snapshot, StreamView};
 use itertools::Itertools;
 
-use crate::index::{Index, number};
-use crate::labels::Labels;
+use crate::index::{Index, generation, number};
+use crate::labels::{LABELS_BYTES_MAX, Labels};
 use crate::metadata::{self, Metadata};
 use crate::replicas::{Election, Replica, replica};
 use crate::runs::Runs;
@@ -19,8 +19,6 @@ use crate::samples::{self, Sample};
 use crate::spellings::{Sender, Spellings};
 use crate::walk::{Series, Walk};
 
-/// The longest that the labels of a series may be, as they were sent.
-const SPELLING_BYTES_MAX: usize = 256 << 10;
 /// The spellings are forgotten when there are this many, and several for each series.
 const SPELLINGS_KEPT: usize = 1 << 20;
 
@@ -32,7 +30,9 @@ pub struct Writer {
     spellings: Spellings,
     /// The count of failed syncs at which the keys in `spellings` were right.
     rollbacks: u64,
-    /// By the number of a series.
+    /// The id that the stream of series had then. A [`Sweep`](crate::Sweep) changes it.
+    generation: Option<u64>,
+    /// By the number of a series. One that is left from a forgotten series only causes a look at the log.
     states: Vec<State>,
     /// No sample is newer than this but those that `states` knows of.
     floor_ms: i64,
@@ -79,6 +79,7 @@ impl Writer {
             replica_label: None,
             spellings: Spellings::new(),
             rollbacks: log.health().rollbacks,
+            generation: None,
             states: Vec::new(),
             floor_ms: i64::MIN,
             expected: None,
@@ -102,9 +103,9 @@ impl Writer {
     /// Adds the samples of a part from another log, of which `snapshot` is.
     pub fn add_part(&mut self, snapshot: &Snapshot, part: &Part) -> Result<()> {
         let runs = Runs::decode(std::slice::from_ref(part))?;
-        Index::of(snapshot)?.with_series(|all| {
+        Index::of(snapshot)?.with_labels(|labels_of| {
             for (run, &key) in runs.keys.iter().enumerate() {
-                let (Some((_, labels)), (times_ms, values)) = (all.get(number(key)), runs.get(run)) else {
+                let (Some(labels), (times_ms, values)) = (labels_of(key), runs.get(run)) else {
                     continue;
                 };
                 self.add(labels.clone(), times_ms.iter().copied().zip(values.iter().copied()));
@@ -130,12 +131,18 @@ impl Writer {
         spelling: &[u8],
         parse: impl FnOnce() -> Result<Labels, String>,
     ) -> Result<Sender, String> {
+        if self.pending.samples.is_empty() && self.pending.labels.is_empty() {
+            let generation = generation(&self.log.snapshot_unsynced());
+            if std::mem::replace(&mut self.generation, generation) != generation {
+                self.spellings = Spellings::new();
+            }
+        }
         let digest = self.spellings.digest(spelling);
         if let Some(sender) = self.spellings.get(digest) {
             return Ok(sender);
         }
-        if spelling.len() > SPELLING_BYTES_MAX {
-            return Err(format!("the labels are longer than the limit of {} KiB", SPELLING_BYTES_MAX >> 10));
+        if spelling.len() > LABELS_BYTES_MAX {
+            return Err(format!("the labels are longer than the limit of {} KiB", LABELS_BYTES_MAX >> 10));
         }
         let labels = parse()?;
         labels.check()?;

@@ -60,10 +60,10 @@ impl Kernel {
         }))
     }
 
-    fn apply(&self, shared: &Shared, arguments: &[ArrayRef]) -> ArrayRef {
+    fn apply(&self, shared: &Shared, arguments: &[ArrayRef]) -> Result<ArrayRef> {
         let floats = |index: usize| arguments[index].as_primitive::<Float64Type>().values().iter().copied();
         let series = || arguments[0].as_primitive::<UInt32Type>().values();
-        match self {
+        Ok(match self {
             Self::Formula(_, Formula::Unary(formula)) => {
                 Arc::new(Float64Array::from_iter_values(floats(0).map(formula)))
             }
@@ -80,14 +80,16 @@ impl Kernel {
             }
             Self::Labels(relabel) => {
                 let mut registry = shared.registry.lock();
-                each_run(series(), |&series| relabel.apply(&mut registry, series))
+                each_run(series(), |&series| relabel.apply(&mut registry, series))?
             }
             Self::LabelValue(name) => {
                 let mut registry = shared.registry.lock();
-                let rows: Vec<_> = series().iter().copied().zip(floats(1).map(f64::to_bits)).collect();
-                each_run(&rows, |&(series, bits)| {
-                    relabel::set(&mut registry, series, name, &spelled(f64::from_bits(bits)))
-                })
+                let mut known = foldhash::HashMap::default();
+                let labelled = |(&series, value): (&SeriesId, f64)| {
+                    let set = || relabel::set(&mut registry, series, name, &spelled(value));
+                    *known.entry((series, value.to_bits())).or_insert_with(set)
+                };
+                Arc::new(UInt32Array::from_iter_values(series().iter().zip(floats(1)).map(labelled)))
             }
             Self::Picks(matchers) => {
                 let registry = shared.registry.lock();
@@ -102,17 +104,17 @@ impl Kernel {
                 }
                 Arc::new(texts.finish())
             }
-        }
+        })
     }
 }
 
 /// Maps rows to series, with one call for all neighbours that are equal.
-fn each_run<T: PartialEq>(rows: &[T], mut map: impl FnMut(&T) -> SeriesId) -> ArrayRef {
+fn each_run(rows: &[SeriesId], mut map: impl FnMut(&SeriesId) -> Result<SeriesId>) -> Result<ArrayRef> {
     let mut series = Vec::with_capacity(rows.len());
     for run in rows.chunk_by(PartialEq::eq) {
-        series.resize(series.len() + run.len(), map(&run[0]));
+        series.resize(series.len() + run.len(), map(&run[0])?);
     }
-    Arc::new(UInt32Array::from(series))
+    Ok(Arc::new(UInt32Array::from(series)))
 }
 
 #[derive(Debug)]
@@ -157,6 +159,6 @@ impl ScalarUDFImpl for Function {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let arguments = call.args.into_iter().map(|argument| argument.into_array(call.number_rows));
-        Ok(ColumnarValue::Array(self.kernel.apply(&self.shared, &arguments.collect::<Result<Vec<_>>>()?)))
+        Ok(ColumnarValue::Array(self.kernel.apply(&self.shared, &arguments.collect::<Result<Vec<_>>>()?)?))
     }
 }

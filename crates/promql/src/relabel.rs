@@ -1,6 +1,7 @@
 //! The ways in which a query makes one series' labels from another's.
 
-use bifrons_metrics::{Label, Labels, NAME};
+use bifrons_engine::{Error, Result};
+use bifrons_metrics::{LABELS_BYTES_MAX, Label, Labels, NAME};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
@@ -41,9 +42,9 @@ pub(crate) enum Relabel {
 }
 
 impl Relabel {
-    pub(crate) fn apply(&self, registry: &mut Registry, series: SeriesId) -> SeriesId {
+    pub(crate) fn apply(&self, registry: &mut Registry, series: SeriesId) -> Result<SeriesId> {
         let text = |name: &String| registry.labels(series).get(name).unwrap_or_default();
-        match self {
+        Ok(match self {
             Self::Group(grouping) => {
                 let is_shown = |label: &Label| {
                     series & NAMELESS == 0 || label.name() == NAME || !describes_metric(label)
@@ -55,18 +56,29 @@ impl Relabel {
             }
             Self::Replace { target, replacement, source, pattern } => {
                 let Some(captures) = pattern.regex.captures(text(source)) else {
-                    return series;
+                    return Ok(series);
                 };
+                check_length(replacement.len() + replacement.matches('$').count() * text(source).len())?;
                 let mut value = String::new();
                 captures.expand(replacement, &mut value);
                 set(registry, series, target, &value)
             }
             Self::Join { target, separator, sources } => {
+                check_length(sources.iter().map(|source| text(source).len() + separator.len()).sum())?;
                 let value = sources.iter().map(text).collect::<Vec<_>>().join(separator);
                 set(registry, series, target, &value)
             }
-        }
+        })
     }
+}
+
+/// Nested calls can double a label at each level.
+fn check_length(bytes: usize) -> Result<()> {
+    if bytes > LABELS_BYTES_MAX {
+        let limit_kib = LABELS_BYTES_MAX >> 10;
+        return Err(Error::Execution(format!("a label would be longer than the limit of {limit_kib} KiB")));
+    }
+    Ok(())
 }
 
 /// The series with another value in one label, or without that label if the value is empty. A name that is set

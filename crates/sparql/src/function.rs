@@ -32,6 +32,8 @@ pub(crate) enum Helper {
     Spell,
     /// Bytes that sort as `ORDER BY` sorts the term.
     OrderKey,
+    /// A term that stands for those that compare as this one does.
+    Kind,
     /// A timestamp as an `xsd:dateTime`.
     DateTime,
     /// A flag as an `xsd:boolean`.
@@ -45,13 +47,22 @@ pub(crate) enum Helper {
 }
 
 impl Helper {
-    const ALL: [Self; 7] =
-        [Self::Float, Self::Double, Self::Spell, Self::OrderKey, Self::DateTime, Self::Boolean, Self::Choose];
+    const ALL: [Self; 8] = [
+        Self::Float,
+        Self::Double,
+        Self::Spell,
+        Self::OrderKey,
+        Self::Kind,
+        Self::DateTime,
+        Self::Boolean,
+        Self::Choose,
+    ];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Spell => "its spelling",
             Self::OrderKey => "its place in the order",
+            Self::Kind => "its kind",
             Self::DateTime => "the instant",
             Self::Boolean => "whether it matched",
             Self::Float => "its float",
@@ -178,6 +189,7 @@ fn help(helper: Helper, columns: &[ArrayRef], lexicon: &Lexicon) -> ArrayRef {
     column::from_terms(match helper {
         Helper::Spell => return Arc::new(column::spell(first, lexicon)),
         Helper::OrderKey => return column::order_keys(first, lexicon),
+        Helper::Kind => return column::kinds(first, lexicon),
         Helper::Float => {
             return Arc::new(Float64Array::from_iter_values(
                 column::terms(first).iter().map(|&id| float(id, lexicon)),

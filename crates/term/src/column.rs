@@ -123,3 +123,11 @@ pub fn order_keys(column: &dyn Array, lexicon: &Lexicon) -> ArrayRef {
     let offsets = OffsetBuffer::new(std::iter::once(0).chain(ends).collect());
     Arc::new(LargeBinaryArray::new(offsets, bytes.into(), None))
 }
+
+/// For each term, one that stands for its kind. Of the terms of one kind, only the least and the greatest matter to
+/// whether any is less or greater than some value.
+pub fn kinds(column: &dyn Array, lexicon: &Lexicon) -> ArrayRef {
+    lexicon.prepare(column);
+    let view = lexicon.view();
+    from_terms(terms(column).iter().map(|&id| order::kind(Term(id), &view).0).collect())
+}

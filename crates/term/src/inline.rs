@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 
+use bifrons_time::{format_duration, parse_duration};
 use oxsdatatypes::{Double, Float};
 
 use crate::datatype::{Numeric, XSD};
@@ -40,6 +41,11 @@ impl Term {
             ("boolean", "true") => Some(Self::boolean(true)),
             ("boolean", "false") => Some(Self::boolean(false)),
             ("dateTime", lexical) => instant::parse_canonical(lexical).map(Self::date_time),
+            ("dayTimeDuration", lexical) => {
+                let (sign, length) = lexical.strip_prefix('-').map_or((1, lexical), |length| (-1, length));
+                let length_ms = sign * parse_duration(length).ok()?;
+                Self::duration(length_ms).filter(|_| format_duration(length_ms) == lexical)
+            }
             (name, lexical) => {
                 let number = Numeric::named(name)?.parse(lexical)?;
                 let inline = || Some(Self::from_number(number)?.padded(padding(name, number, lexical)?));
@@ -85,6 +91,9 @@ impl Term {
                 typed("boolean", out, |out| out.push_str(if bits == 0 { "false" } else { "true" }))
             }
             tag::INSTANT => typed("dateTime", out, |out| instant::write(bits.cast_signed(), out)),
+            tag::DURATION => {
+                typed("dayTimeDuration", out, |out| out.push_str(&format_duration(bits.cast_signed())))
+            }
             _ => return false,
         }
         true

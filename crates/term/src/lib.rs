@@ -39,7 +39,7 @@ pub mod spelling;
 mod term;
 mod value;
 
-pub use expression::{Expression, FUNCTION_NAMESPACE, UnknownFunction};
+pub use expression::{Expression, UnknownFunction};
 pub use lexicon::Lexicon;
 pub use number::Number;
 pub use packed::Packed;

@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use crate::lexicon::View;
-use crate::value::Value;
+use crate::value::{Text, Value};
 use crate::{Number, Term, decimal};
 
 const MONTH_MEAN_SECONDS: i128 = 2_629_746;
@@ -84,7 +84,7 @@ pub(crate) fn by_id(left: Term, right: Term) -> Option<Ordering> {
     }
     let ordering = match (left.number(), right.number()) {
         (Some(left), Some(right)) => left.partial_cmp(&right)?,
-        _ => left.as_date_time_ms()?.cmp(&right.as_date_time_ms()?),
+        _ => left.compare_times(right)?,
     };
     ordering.is_ne().then_some(ordering)
 }
@@ -97,6 +97,23 @@ pub(crate) fn compare(left: Term, right: Term, view: &View<'_>) -> Ordering {
         out
     };
     rank(left).cmp(&rank(right)).then_with(|| spelling(left).cmp(&spelling(right)))
+}
+
+/// A term that stands for the kind of `term`. If any term of a kind is greater than some value, the last in this
+/// order is, and if any is less, the first is. A term that has no such kind stands for itself.
+pub(crate) fn kind(term: Term, view: &View<'_>) -> Term {
+    Term::integer(match Value::of(term, view) {
+        Value::Number(number) if number.to_f64().is_nan() => return term,
+        // Each type is promoted in its own way.
+        Value::Number(Number::Integer(_)) => 0,
+        Value::Number(Number::Decimal(_)) => 1,
+        Value::Number(Number::Float(_)) => 2,
+        Value::Number(Number::Double(_)) => 3,
+        Value::DateTime(time) => 4 + i64::from(time.timezone_offset().is_some()),
+        Value::Date(date) => 6 + i64::from(date.timezone_offset().is_some()),
+        Value::Text(Text { language: None, .. }) => 8,
+        _ => return term,
+    })
 }
 
 /// Appends bytes that sort as `term` does. `scratch` only saves an allocation.

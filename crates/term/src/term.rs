@@ -4,7 +4,7 @@
 //!
 //! | Tag                                   | Payload                                                 |
 //! |---------------------------------------|---------------------------------------------------------|
-//! | boolean, instant, integer             | the value                                               |
+//! | boolean, instant, duration, integer   | the value                                               |
 //! | decimal, double, float; plus padding  | the value times 10^18, or its bits                      |
 //! | a number written otherwise, by type   | the value in 64 bits, then 54 of the spelling's hash    |
 //! | IRI, blank, string, tagged, other     | 118 bits of the spelling's hash                         |
@@ -13,10 +13,12 @@
 //! a term that can be inline always is. The hash is XXH3 under a secret drawn when the process
 //! starts, so ids mean nothing in another process and are never stored.
 
+use std::cmp::Ordering;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use arrow::datatypes::DataType;
+use bifrons_time::DURATION_MS_MAX;
 use xxhash_rust::xxh3::xxh3_128_with_secret;
 
 use crate::Number;
@@ -42,6 +44,7 @@ pub(crate) mod tag {
     pub const BOOLEAN: u8 = 10;
     pub const INSTANT: u8 = 11;
     pub const INTEGER: u8 = 12;
+    pub const DURATION: u8 = 13;
     /// This tag and the next two each start a range, in which the low five bits are the padding.
     pub const DECIMAL: u8 = 32;
     pub const DOUBLE: u8 = 64;
@@ -148,6 +151,13 @@ impl Term {
         Self::new(tag::INSTANT, time_ms as i128)
     }
 
+    /// The `xsd:dayTimeDuration` in its canonical form, unless it is too long to be inline.
+    #[inline(always)]
+    pub(crate) fn duration(length_ms: i64) -> Option<Self> {
+        (length_ms.unsigned_abs() <= DURATION_MS_MAX.unsigned_abs())
+            .then(|| Self::new(tag::DURATION, length_ms.into()))
+    }
+
     /// The id of a computed number. Only a decimal beyond ±3.3 × 10^17 has none, and needs
     /// [`Lexicon::of_number`](crate::Lexicon::of_number).
     #[inline(always)]
@@ -199,6 +209,19 @@ impl Term {
     #[inline(always)]
     pub fn as_date_time_ms(self) -> Option<i64> {
         (self.tag() == tag::INSTANT).then_some(self.payload() as i64)
+    }
+
+    /// The milliseconds of an inline `xsd:dayTimeDuration`.
+    #[inline(always)]
+    pub(crate) fn as_duration_ms(self) -> Option<i64> {
+        (self.tag() == tag::DURATION).then_some(self.payload() as i64)
+    }
+
+    /// The order of two inline instants, or of two inline durations.
+    #[inline(always)]
+    pub(crate) fn compare_times(self, other: Self) -> Option<Ordering> {
+        let are_alike = self.tag() == other.tag() && matches!(self.tag(), tag::INSTANT | tag::DURATION);
+        are_alike.then(|| self.0.cmp(&other.0))
     }
 
     /// The value of a number, however it is written. A few very long ones need

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use oxsdatatypes::{Boolean, Date, DateTime, DayTimeDuration, Duration, Time, YearMonthDuration};
+use oxsdatatypes::{Boolean, Date, DateTime, DayTimeDuration, Decimal, Duration, Time, YearMonthDuration};
 
 use crate::datatype::{Numeric, XSD};
 use crate::lexicon::View;
@@ -65,7 +65,11 @@ impl<'a> Value<'a> {
         }
         let carried = (term.number().map(Self::Number))
             .or_else(|| term.as_boolean().map(Self::Boolean))
-            .or_else(|| term.as_date_time_ms().map(|time_ms| Self::DateTime(instant::to_date_time(time_ms))));
+            .or_else(|| term.as_date_time_ms().map(|time_ms| Self::DateTime(instant::to_date_time(time_ms))))
+            .or_else(|| {
+                let seconds = Decimal::new(term.as_duration_ms()?.into(), 3).ok()?;
+                Some(Self::Duration(DayTimeDuration::new(seconds).into()))
+            });
         carried.unwrap_or_else(|| match view.spelling(term).map(Spelled::parse) {
             None => Self::Unbound,
             Some(Spelled::Iri(iri)) => Self::Iri(iri),

@@ -138,7 +138,7 @@ fn rows<'a>(
     copy: &Store,
 ) -> impl Iterator<Item = Result<RecordBatch>> + use<'a> {
     if StreamKind::of(stream) == Some(StreamKind::Metrics) {
-        return Either::Left(crate::metrics::copy(snapshot, stream, position, &copy.log));
+        return Either::Left(crate::metrics::copy(snapshot, stream, position, copy));
     }
     Either::Right(stream.rows_from(position).map(|batch| {
         let mut batch = batch?;

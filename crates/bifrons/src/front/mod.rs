@@ -260,7 +260,7 @@ fn candidates(name: &str, existing: &[&str]) -> String {
 
 /// Reads a duration: milliseconds, ISO 8601, or with units such as `1h30m`.
 pub fn duration_ms(text: &str) -> Result<u64> {
-    let plain = bifrons_janusql::parse_duration(text).ok().map(i64::cast_unsigned);
+    let plain = bifrons_time::parse_duration(text).ok().map(i64::cast_unsigned);
     // Among units, `M` would mean months.
     let with_units = || humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
     plain.or_else(|| i64::try_from(with_units()?.as_millis()).ok().map(i64::cast_unsigned)).ok_or_else(|| {

@@ -2,7 +2,7 @@
 
 use bifrons_engine::{Plan, Reach, Span, Streams, Window};
 use bifrons_formats::time::format as time;
-use bifrons_janusql::format_duration;
+use bifrons_time::format_duration;
 use itertools::Itertools;
 
 pub(super) fn reaches(plan: &Plan, streams: &Streams) -> String {

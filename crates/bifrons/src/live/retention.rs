@@ -45,7 +45,7 @@ impl Shared {
     pub(super) async fn apply_retention(self: &Arc<Self>) -> Result<()> {
         let shared = Arc::clone(self);
         let apply = move || {
-            let _no_query_starts = shared.starting.blocking_write();
+            let no_query_starts = shared.starting.blocking_write();
             let snapshot = shared.log().snapshot();
             let mut horizons_ms = shared.horizons_ms(&snapshot)?;
             horizons_ms.retain(|name, horizon_ms| {
@@ -55,7 +55,8 @@ impl Shared {
             if !horizons_ms.is_empty() {
                 shared.log().expire(horizons_ms)?;
             }
-            Ok(())
+            drop(no_query_starts);
+            shared.store.sweep_series(shared.clock.now_ms())
         };
         offload(apply).await
     }

@@ -87,11 +87,11 @@ impl Intake {
 
     fn store(&self, message: Message, bytes: &[u8]) -> Result<(Taken, Acknowledgement)> {
         let mut writer = self.writer.lock();
+        let _alone = self.live.store().activity.admitting.lock();
         let left_out = match message {
             Message::Write => writer.add_write_request(bytes)?,
             Message::History => writer.add_read_response(bytes)?,
         };
-        let _alone = self.live.store().activity.admitting.lock();
         let Admitted { rows, repeated, from_standby, rollbacks } = writer.admit(None)?;
         let newest_ms = crate::live::times(&rows[TIME]).iter().copied().max();
         let taken = Taken { stored: rows.num_rows() as u64, repeated, from_standby, left_out, newest_ms };

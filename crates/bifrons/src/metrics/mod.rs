@@ -6,6 +6,7 @@
 mod answer;
 mod intake;
 mod rows;
+mod sweep;
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;

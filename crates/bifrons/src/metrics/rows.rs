@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use bifrons_formats::input::{self, Input, InputFormat, ReadOptions, Summary, Timing};
-use bifrons_log::{Loader, Log, PartFilter, SERIES, Snapshot, StreamView};
+use bifrons_log::{Loader, PartFilter, SERIES, Snapshot, StreamView};
 use bifrons_metrics::{Dialect, Table, TextParser, Writer};
 use itertools::Itertools;
 
 use crate::error::Result;
+use crate::store::Store;
 
 /// A load looks for repeats among this many samples at a time.
 const BATCH_SAMPLES: usize = 1 << 18;
@@ -47,11 +48,12 @@ pub(crate) fn copy<'a>(
     snapshot: &'a Snapshot,
     stream: &StreamView,
     position: u64,
-    target: &Log,
+    target: &Store,
 ) -> impl Iterator<Item = Result<RecordBatch>> + use<'a> {
-    let mut writer = Writer::new(target, stream.name());
+    let (mut writer, token) = target.writer(stream.name());
     stream.parts(&PartFilter { from_position: position, ..PartFilter::default() }).into_iter().map(
         move |part| {
+            let _until_all_are_appended = &token;
             writer.add_part(snapshot, &part)?;
             Ok(writer.admit(None)?.rows)
         },

@@ -5,8 +5,10 @@ use std::io::Read;
 
 use anyhow::Result;
 use bifrons::input::InputFormat;
+use bifrons::live::{Clock, Live};
 use bifrons::output::Shape;
 use bifrons::{Bounds, Language, LoadOptions, QueryOptions, Source, Store};
+use futures::executor::block_on;
 use itertools::Itertools;
 use libtest_mimic::Trial;
 
@@ -16,6 +18,11 @@ use crate::trial;
 pub fn trials() -> Vec<Trial> {
     vec![
         trial("loading::unread_columns_change_no_answer", unread_columns_change_no_answer),
+        trial("loading::whole_numbers_in_quotes_need_a_cast", whole_numbers_in_quotes_need_a_cast),
+        trial(
+            "loading::series_are_forgotten_unless_a_load_needs_them",
+            series_are_forgotten_unless_a_load_needs_them,
+        ),
         trial("loading::a_late_column_is_not_missed", a_late_column_is_not_missed),
         trial(
             "loading::samples_that_arrive_during_a_load_count_once",
@@ -63,7 +70,7 @@ fn unread_columns_change_no_answer() -> Result<()> {
         "CREATE VIEW v AS SELECT bid.price, bid.url, spare, ts FROM e; SELECT max(price) FROM v",
         "SELECT x.bid.by.id, y.ask.price FROM e x JOIN e y ON x.bid.url = y.ask.url",
         "SELECT kind FROM e WHERE bid.url IN (SELECT ask.url FROM e)",
-        "SELECT kind FROM e x WHERE EXISTS (SELECT 1 FROM e y WHERE y.ask.url = x.bid.url)",
+        "SELECT kind FROM e x WHERE EXISTS (SELECT 1 FROM e y WHERE y.ask.url = x.bid['url'])",
         "SELECT bid.url FROM e UNION ALL SELECT ask.url FROM e",
         "SELECT DISTINCT kind, new FROM e",
         "SELECT tags[1]['k'], lag(bid.price) OVER (ORDER BY ts) FROM e",
@@ -82,6 +89,19 @@ fn unread_columns_change_no_answer() -> Result<()> {
     Ok(())
 }
 
+fn whole_numbers_in_quotes_need_a_cast() -> Result<()> {
+    let store = Store::scratch();
+    load(&store, &[r#"{"ts":1700000000,"n":"9"} {"ts":1700000001,"n":"12"}"#], InputFormat::Json)?;
+    for value in ["avg(n)", "sum(n)", "stddev(n)", "round(n)", "n * 2"] {
+        let refused =
+            store.prepare_in(Language::Sql, &format!("SELECT {value} FROM e"), &QueryOptions::default());
+        let Err(bifrons::Error::Query(error)) = refused else { anyhow::bail!("{value} was not refused") };
+        assert!(error.suggestion().is_some_and(|help| help.contains("CAST(name AS DOUBLE)")), "{error}");
+    }
+    assert_eq!(rows(&store, "SELECT sum(CAST(n AS BIGINT)) FROM e")?, ["21"]);
+    Ok(())
+}
+
 fn a_late_column_is_not_missed() -> Result<()> {
     let text = "{\"ts\":1700000000,\"a\":1,\"b\":2}\n".repeat(2000) + r#"{"ts":1700000001,"late":3}"#;
     for (query, loads) in
@@ -92,15 +112,35 @@ fn a_late_column_is_not_missed() -> Result<()> {
     Ok(())
 }
 
-fn samples_that_arrive_during_a_load_count_once() -> Result<()> {
-    /// An empty source, which does something when it is first read.
-    struct Meanwhile<F>(Option<F>);
-    impl<F: FnOnce()> Read for Meanwhile<F> {
-        fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
-            self.0.take().into_iter().for_each(|act| act());
-            Ok(0)
-        }
+/// An empty source, which does something when it is first read.
+struct Meanwhile<F>(Option<F>);
+
+impl<F: FnOnce()> Read for Meanwhile<F> {
+    fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+        self.0.take().into_iter().for_each(|act| act());
+        Ok(0)
     }
+}
+
+fn series_are_forgotten_unless_a_load_needs_them() -> Result<()> {
+    let (store, format) = (Store::scratch(), InputFormat::Prometheus);
+    let live = Live::start(store.clone(), Clock::manual(0))?;
+    let tidy = || block_on(live.apply_retention()).unwrap();
+    let source = |text: &'static str| Source::reader("text", text.as_bytes(), format);
+    store.load("old", vec![source("up{pod=\"a\"} 1 1000\n")], &LoadOptions::default())?;
+    let sources =
+        vec![source("up{job=\"b\"} 2 1000\n"), Source::reader("pause", Meanwhile(Some(tidy)), format)];
+    store.load("e", sources, &LoadOptions::default())?;
+    tidy();
+    assert_eq!(rows(&store, "SELECT job, count(pod) FROM e GROUP BY job")?, ["b 0"]);
+    block_on(live.delete_stream("old"))?;
+    tidy();
+    assert_eq!(rows(&store, "SELECT job FROM e")?, ["b"]);
+    assert!(rows(&store, "SELECT pod FROM e").is_err());
+    Ok(())
+}
+
+fn samples_that_arrive_during_a_load_count_once() -> Result<()> {
     let (store, format) = (Store::scratch(), InputFormat::Prometheus);
     let other = || load(&store, &["up 1 2000\nup 1 3000\n"], format).unwrap();
     let sources = vec![

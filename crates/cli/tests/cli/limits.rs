@@ -7,6 +7,7 @@ use crate::sql::{bifrons, complaint, folder_with};
 
 crate::server::tests! {
     long_and_deep_queries_are_refused,
+    a_mistake_far_into_a_line_is_reported,
     a_function_cannot_fill_the_memory,
     a_query_ends_at_its_timeout,
     a_run_keeps_to_its_memory_limit,
@@ -23,22 +24,60 @@ fn assert_well(server: &Server) {
 
 fn long_and_deep_queries_are_refused() {
     let server = Server::start(&[]);
-    let nested = |open: &str, close: &str| format!("{}1{}", open.repeat(20_000), close.repeat(20_000));
-    let chain = |link: &str| format!("1{}", link.repeat(20_000));
+    let nested = |open: &str, close: &str, depth| format!("{}1{}", open.repeat(depth), close.repeat(depth));
+    let chain = |link: &str| format!("1{}", link.repeat(5000));
+    let views: String =
+        (0..40).map(|n| format!("CREATE VIEW v{} AS SELECT 1 FROM v{n} a, v{n} b;", n + 1)).collect();
+    let numbered = |count, each: fn(usize) -> String| (0..count).map(each).collect::<String>();
+    let defined = numbered(101, |n| format!("CREATE VIEW v{n} AS SELECT 1;"));
+    let named = numbered(100, |n| format!(", v{}", n + 1));
+    let windows = numbered(65, |n| format!("FROM NAMED WINDOW <w{n}> ON <s> [RANGE 1] "));
+    let exists = nested("FILTER EXISTS { ?s ?p ?o OPTIONAL { ?o ?p ?s } ", "}", 25).replace('1', "");
     for (language, text, limit) in [
-        ("sql", format!("SELECT {}", nested("(", ")")), "more than 40 deep"),
+        ("sql", format!("SELECT {}", nested("(", ")", 5000)), "more than 40 deep"),
+        ("sql", format!("SELECT {}", nested("CASE WHEN true THEN ", " END", 41)), "more than 40 deep"),
+        ("sql", format!("SELECT {}", nested("CAST(", " + AS INT)", 38)), "more than 12 deep"),
+        ("sql", format!("SELECT {}", nested("coalesce(", ", 1)", 38)), "more than 12 deep"),
+        ("sql", format!("SELECT {}", nested("(", " BETWEEN 1 AND 2)", 38)), "more than 12 deep"),
         ("sql", format!("SELECT {}", chain(" + 1")), "more than 500 operators"),
         ("sql", format!("SELECT {}", chain(" = 1 OR 1")), "more than 500 operators"),
+        ("sql", format!("SELECT {}", chain(" RLIKE 'a'")), "more than 500 operators"),
+        ("sql", format!("SELECT {}", chain(" + CASE WHEN true THEN 1 END")), "more than 500 operators"),
+        ("sql", format!("SELECT CAST(NULL AS INT{})", "[]".repeat(5000)), "more than 500 operators"),
+        ("sql", format!("SELECT a{}", ".b".repeat(5000)), "more than 500 operators"),
+        ("sql", format!("SELECT {}", chain(", 1")), "more than 4096 columns"),
         ("sql", format!("SELECT {}", chain(" UNION ALL SELECT 1")), "more than 256 branches"),
+        ("sql", format!("SELECT 1 FROM t{}", ", unnest([1])".repeat(256)), "more than 256 times"),
+        ("sql", format!("CREATE VIEW v0 AS SELECT 1; {views} SELECT * FROM v40"), "more than 256 times"),
+        ("sql", format!("{defined} SELECT 1 FROM v0{named}"), "more than 100 times"),
         ("sql", format!("SELECT '{}'", "x".repeat(1 << 20)), "1 MiB"),
-        ("janusql", format!("ASK {{ FILTER({}) }}", nested("(", ")")), "more than 64"),
-        ("janusql", format!("ASK {{ FILTER({}) }}", chain(" + 1")), "more than"),
-        ("promql", nested("(", ")"), "128"),
+        ("janusql", format!("ASK {{ FILTER({}) }}", nested("(", ")", 5000)), "more than 64 deep"),
+        ("janusql", format!("ASK {{ FILTER(1{}) }}", " + 1".repeat(201)), "more than 200"),
+        ("janusql", format!("ASK {{ FILTER({}) }}", chain(" + 1 + 1 + 1")), "more than 10000"),
+        ("janusql", format!("ASK {windows} {{}}"), "more than 64 windows"),
+        (
+            "janusql",
+            format!("SELECT {} {{}}", numbered(1001, |n| format!("?v{n} "))),
+            "more than 1000 variables",
+        ),
+        ("janusql", format!("ASK {{ ?s ?p ?o {exists} }}"), "more than 20000 operators"),
+        ("janusql", format!("ASK {{ <urn:{}> ?p ?o }}", "x".repeat(4096)), "longer than 4096 bytes"),
+        ("promql", nested("(", ")", 5000), "128"),
         ("promql", chain(" + 1"), "128"),
     ] {
         ask(&server, language, &text).refused(400, limit);
     }
     assert_well(&server);
+    // At the limits, a query runs.
+    for value in [nested("(", ")", 40), nested("CAST(", " AS INT)", 12), format!("1{}", " * 1".repeat(500))] {
+        assert_eq!(ask(&server, "sql", &format!("SELECT {value} AS n")).lines(), [json!({"n": 1})]);
+    }
+}
+
+fn a_mistake_far_into_a_line_is_reported() {
+    let folder = folder_with(&[("q.sql", &format!("SELECT {}nothing", " ".repeat(70_000)))]);
+    let said = complaint(folder.path(), "run q.sql", &[]);
+    assert!(said.contains("line 1, column 70008: `nothing`") && said.len() < 1000, "{said}");
 }
 
 fn a_function_cannot_fill_the_memory() {

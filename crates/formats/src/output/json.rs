@@ -7,7 +7,6 @@ use super::cell::Cell;
 use super::rows::{Header, Rows, spelling};
 use super::values::Members;
 use super::{Encoder, WriteError};
-use crate::time;
 
 /// The rows of a batch, each as the object that JSON Lines has for it. To leave out a column, project it away
 /// first.
@@ -98,7 +97,7 @@ fn write_cell(cell: Cell<'_>, text: &mut Vec<u8>) {
         cell @ (Cell::Number(..) | Cell::Boolean(_)) => text.extend_from_slice(cell.text().as_bytes()),
         Cell::DateTime(written)
             if !written.ends_with('Z')
-                && let Some(time) = time::date_time(&written) =>
+                && let Some(time) = bifrons_time::date_time(&written) =>
         {
             write_string(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true), text);
         }

@@ -102,7 +102,7 @@ impl Kind {
 
 /// None if the text is no time, or is finer than a microsecond.
 fn microseconds(text: &str) -> Option<i64> {
-    time::date_time(text)
+    bifrons_time::date_time(text)
         .filter(|time| time.timestamp_subsec_nanos() % 1000 == 0)
         .map(|time| time.timestamp_micros())
 }

@@ -177,7 +177,9 @@ fn a_description_repeated_too_often_is_refused() {
     let part =
         |number| format!("<a:o{number}> <a:time> {number} ; <a:by> <a:s> . <a:s> <a:has> {number} .\n");
     let result = read_bytes((0..1100).map(part).collect::<String>(), Turtle, &timed());
-    assert!(matches!(result, Err(ReadError::TooLarge(message)) if message.contains("static graph")));
+    assert!(
+        matches!(result, Err(ReadError::TooLarge(message)) if message.contains("limit of 1000000 events"))
+    );
 }
 
 fn syntax_errors_quote_their_line() {

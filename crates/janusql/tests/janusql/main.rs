@@ -4,7 +4,6 @@ mod clauses;
 mod limits;
 mod mistakes;
 mod sparql;
-mod time;
 
 use bifrons_janusql::{Query, QueryError};
 

@@ -3,6 +3,7 @@
 mod model;
 mod remote;
 mod selecting;
+mod sweeping;
 mod text;
 
 use bifrons_log::Log;

@@ -41,6 +41,17 @@ fn every_form_of_line_is_read() {
 }
 
 #[test]
+fn seconds_are_not_taken_for_milliseconds() {
+    assert!(parse(Dialect::Prometheus, "a 1 1736755200").unwrap_err().contains("for seconds, use"));
+}
+
+#[test]
+fn labels_have_a_limit() {
+    let line = format!("a{{b=\"{}\"}} 1 1", "x".repeat(256 << 10));
+    assert!(parse(Dialect::OpenMetrics, &line).unwrap_err().contains("limit of 256 KiB"));
+}
+
+#[test]
 fn a_bad_line_is_refused_with_its_cause() {
     for (line, cause) in [
         ("a", "a value must follow"),

@@ -7,7 +7,7 @@ use bifrons_engine::{Call, Custom, Grid, Reach, Relation, Rewindow, Scan, Slidin
 use bifrons_metrics::{Matcher, NAME, Operator};
 use datafusion::logical_expr::lit;
 
-use super::{Lowering, Result, attach, computed, step};
+use super::{Lowering, Result, attach, computed, constant, step};
 use crate::folds::End;
 use crate::language::{INFO, json};
 use crate::operators::{Action, Pinned};
@@ -165,6 +165,16 @@ impl Lowering<'_> {
 
     pub(super) fn predict_linear(self, range: &Expression, seconds: &Expression) -> Result<Relation> {
         let Range { samples, end, .. } = self.range(range)?;
+        // For a whole number of seconds, one fit gives the level at that time.
+        let ahead_ms = constant(seconds)
+            .filter(|ahead| *ahead == f64::from(*ahead as i32))
+            .map(|ahead| 1000 * ahead as i64);
+        if let (Some(ahead_ms), End::Offset(_)) = (ahead_ms, end) {
+            return computed(
+                of_samples(samples, &format!("trend {}", End::Offset(-ahead_ms)))?,
+                column(VALUE),
+            );
+        }
         let calls = vec![
             fold(&format!("trend {end}"), &[VALUE, TIME], VALUE),
             fold("deriv", &[VALUE, TIME], "slope"),

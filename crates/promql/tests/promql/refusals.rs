@@ -93,6 +93,14 @@ fn excess_is_refused() -> Result<()> {
     let wide = (0..14).fold("m".to_owned(), |half, _| format!("({half}+{half})"));
     ensure!(refusal(&wide, MINUTELY)?.to_string().contains("more than 10000 parts"));
     ensure!(refusal(&"m".repeat(2 << 20), MINUTELY)?.to_string().contains("longer than 1 MiB"));
+    let store = Store::new();
+    store.add([(labels("m{a=\"x\"}")?, vec![(0, 1.0)])])?;
+    for (before, after) in
+        [("label_join(", r#","a","","a","a")"#), ("label_replace(", r#","a","$1$1","a","(.*)")"#)]
+    {
+        let error = store.at(&nested(before, after, 60), 0).err().context("it was answered")?;
+        ensure!(error.to_string().contains("limit of 256 KiB"), "{error}");
+    }
     let endless = Timing::Range { start_ms: 0, end_ms: 1 << 60, step_ms: 1 };
     ensure!(refusal("m", endless)?.to_string().contains("use a longer step"));
     ensure!(refusal("m", Timing::Every { step_ms: 0 })?.to_string().contains("at least 1ms"));

@@ -161,8 +161,13 @@ impl<'a> Lowering<'a> {
             if let Some(condition) = condition {
                 needed.extend(self.needs(condition, plain, &context)?);
             }
-            let matches = self.lower(plain, &context, &needed)?.keep(&needed)?.distinct()?;
-            let condition = condition.map(|condition| self.with_times(condition));
+            let matches = self.lower(plain, &context, &needed)?.keep(&needed)?;
+            let (matches, condition) = match condition.map(|condition| self.with_times(condition)) {
+                Some(condition) => {
+                    self.deciding(matches, &output, condition).map(|(rows, own)| (rows, Some(own)))?
+                }
+                None => (matches.distinct()?, None),
+            };
             return self.join(outer, matches, Mode::Exists(flag), condition.as_ref(), &output);
         }
         let (keyed, keys) = self.with_keys(outer, |variable| mentioned.contains(variable))?;

@@ -8,6 +8,7 @@ mod baseline;
 mod conjunction;
 mod context;
 mod exists;
+mod extremes;
 mod forms;
 mod group;
 mod join;

@@ -1,8 +1,8 @@
 //! `fn:usual` and its kin, and the groups of a window that is `EMPTY`. Both look at a group's earlier rows.
 
 use bifrons_engine::{Season, Statistic, column};
-use bifrons_janusql::parse_duration;
 use bifrons_janusql::walk::children;
+use bifrons_time::parse_duration;
 use oxrdf::{Literal, NamedNode, Variable};
 use spargebra::algebra::{AggregateExpression, AggregateFunction, Expression, Function, GraphPattern};
 use spargebra::term::NamedNodePattern;

@@ -29,7 +29,27 @@ fn first(error: &Error) -> &Error {
     error.iter().next().unwrap_or(error)
 }
 
+/// The message, the help and the function's name, if `cause` is about the types of a call or of arithmetic.
+fn mistyped(cause: &str) -> Option<(String, Option<String>, Option<&str>)> {
+    const CAST: &str = "to compute with text, cast it first, as in CAST(name AS DOUBLE)";
+    let Some((_, rest)) = cause.split_once("No function matches the given name and argument types '") else {
+        let is_on_text = cause.contains("arithmetic expression") && cause.contains("Utf8");
+        return is_on_text.then(|| (cause.replace("Utf8", "text"), Some(CAST.to_owned()), None));
+    };
+    let (call, rest) = rest.split_once("'. ")?;
+    let (name, given) = call.split_once('(')?;
+    let (_, forms) = rest.split_once("Candidate functions:")?;
+    let (message, help) = if given.contains("Utf8") && forms.contains("Float64") && !forms.contains("String")
+    {
+        (format!("{name} takes numbers, and is given text"), CAST.to_owned())
+    } else {
+        (format!("{name} does not take ({given}"), format!("there is {}", forms.split_whitespace().join(" ")))
+    };
+    Some((message, Some(help), Some(name)))
+}
+
 pub(crate) fn explain(select: &Select, error: &Error) -> QueryError {
+    let cause;
     let (message, help, word) = match first(error).find_root() {
         Error::SchemaError(cause, _) if let SchemaError::FieldNotFound { field, valid_fields } = &**cause => {
             let known =
@@ -44,7 +64,14 @@ pub(crate) fn explain(select: &Select, error: &Error) -> QueryError {
             let help = "put the name of its table and a dot before it".to_owned();
             (format!("more than one table has a column {}", field.name()), Some(help), Some(field.name()))
         }
-        _ => (message(error), None, None),
+        Error::NotImplemented(what) if what.contains("OuterReferenceColumn") => {
+            let message = "a subquery cannot read a nested field of its outer query with a dot".to_owned();
+            (message, Some("write table.column['field']".to_owned()), None)
+        }
+        _ => {
+            cause = message(error);
+            mistyped(&cause).unwrap_or_else(|| (cause.clone(), None, None))
+        }
     };
     let given = first(error).diagnostic().and_then(|diagnostic| diagnostic.span).map(|span| {
         select.script.offset(span.start.line, span.start.column)

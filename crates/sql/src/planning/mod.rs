@@ -34,9 +34,10 @@ pub(crate) use self::node::{Clause, ClauseNode, Shape};
 pub(crate) use self::reads::reads;
 pub(crate) use self::table::{Origin, Provided};
 use crate::calendar::Length;
+use crate::syntax::TABLES_MAX;
 use crate::{Catalog, Select, Table};
 
-/// The views that one query can expand, counting each time that one is read.
+/// The views that one query can expand, counting each once for every query or view that names it.
 const VIEWS_MAX: usize = 100;
 
 /// The optimiser's rules that would hide from the lowering what a key or an aggregate is.
@@ -118,7 +119,12 @@ impl Planner<'_> {
             let plan = context.planner().sql_statement_to_plan(ast::Statement::Query(query))?;
             spellings.restore(markers::replace(plan)?)
         };
-        plan().map_err(|error| explain(select, &error).into())
+        let plan = plan().map_err(|error| explain(select, &error))?;
+        if self.views > 0 && leaves(&plan)? > TABLES_MAX {
+            let message = format!("the query and its views read tables more than {TABLES_MAX} times");
+            return Err(select.error(message).into());
+        }
+        Ok(plan)
     }
 
     fn view(
@@ -139,6 +145,16 @@ impl Planner<'_> {
         self.within.pop();
         plan
     }
+}
+
+/// How many times a plan reads a table. A view that is read twice counts twice.
+fn leaves(plan: &LogicalPlan) -> Result<usize> {
+    let mut count = 0;
+    plan.apply_with_subqueries(|node| {
+        count += usize::from(node.inputs().is_empty());
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(count)
 }
 
 /// The plan with its columns under other names.

@@ -133,7 +133,7 @@ pub fn parse(text: &str) -> Result<Script> {
         return Err(QueryError::at(
             "",
             0..0,
-            format!("the text is longer than {TEXT_BYTES_MAX} bytes"),
+            format!("the text is longer than {} MiB", TEXT_BYTES_MAX >> 20),
             None,
         ));
     }

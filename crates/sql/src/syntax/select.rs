@@ -34,8 +34,11 @@ impl Select {
         let (text, tokens) =
             (script.whole[span.clone()].to_owned(), extensions::rewrite(tokens.to_vec(), script)?);
         let mut select = Self { text, span, script: script.clone(), tokens, tables: Vec::new() };
-        let mut names = Names::default();
-        if select.query(select.tokens.clone())?.visit(&mut names).is_break() {
+        let (query, mut names) = (select.query(select.tokens.clone())?, Names::default());
+        if let Some(message) = limits::excess(&query) {
+            return Err(select.error(message));
+        }
+        if query.visit(&mut names).is_break() {
             return Err(select.error(format!("the query reads tables more than {TABLES_MAX} times")));
         }
         let tables = names.tables.into_iter().map(|name| (name.value, script.bytes(name.span)));
@@ -138,6 +141,7 @@ impl Visitor for Names {
                 name.0.last().and_then(|last| last.as_ident())
             }
             (_, Some((_, [first, ..]))) if let Some(Expr::Identifier(name)) = argument(first) => Some(name),
+            (TableFactor::UNNEST { .. }, _) => return self.count(1),
             _ => None,
         };
         let Some(name) = name else { return ControlFlow::Continue(()) };

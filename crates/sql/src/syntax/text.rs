@@ -7,6 +7,8 @@ use bifrons_diagnostic::QueryError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 
+use super::limits::NESTING_MAX;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Text {
     pub(crate) whole: Arc<str>,
@@ -44,7 +46,9 @@ impl Text {
     pub(crate) fn syntax_error(&self, error: &ParserError, otherwise: usize) -> QueryError {
         let message = match error {
             ParserError::ParserError(message) | ParserError::TokenizerError(message) => message,
-            ParserError::RecursionLimitExceeded => "the query is nested too deeply",
+            ParserError::RecursionLimitExceeded => {
+                &format!("the query is nested more than {NESTING_MAX} deep")
+            }
         };
         let place = |(message, place): (&'_ str, &str)| {
             let (line, column) = place.split_once(", Column: ")?;

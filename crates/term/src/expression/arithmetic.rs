@@ -92,32 +92,48 @@ impl<const SYMBOL: char> Binary for Operator<SYMBOL> {
     }
 }
 
-/// Applies `operator` to numbers. Dates, times and durations go to `temporal`, if it has one.
-fn binary(batch: &Batch<'_>, operator: impl Binary, temporal: Option<fn() -> Call>) -> Ids {
-    uniform(batch, operator).unwrap_or_else(|| {
+/// The sum or difference of inline instants and durations, if that is inline too.
+#[inline(always)]
+fn of_times(symbol: char, left: Term, right: Term) -> Option<Term> {
+    let (left_ms, right_ms) = (left.payload() as i64, right.payload() as i64);
+    let result_ms =
+        if symbol == '+' { left_ms.checked_add(right_ms) } else { left_ms.checked_sub(right_ms) }?;
+    match (left.tag(), symbol, right.tag()) {
+        (tag::INSTANT, '+' | '-', tag::DURATION) => Some(Term::date_time(result_ms)),
+        (tag::INSTANT, '-', tag::INSTANT) | (tag::DURATION, '+' | '-', tag::DURATION) => {
+            Term::duration(result_ms)
+        }
+        _ => None,
+    }
+}
+
+/// Applies an operator to numbers. Other dates, times and durations than inline ones go to `temporal`, if it has one.
+fn binary<const SYMBOL: char>(batch: &Batch<'_>, temporal: Option<fn() -> Call>) -> Ids {
+    uniform(batch, Operator::<SYMBOL>).unwrap_or_else(|| {
         let (temporal, mut memo) = (temporal.map(|call| call()), Memo::default());
         batch.zip(Some, |left, right| match (batch.view.number(left), batch.view.number(right)) {
-            (Some(left), Some(right)) => operator.call(left, right, batch),
-            (None, None) => temporal.as_ref()?.remembered(&[left, right], &mut memo, &batch.view),
+            (Some(left), Some(right)) => Operator::<SYMBOL>.call(left, right, batch),
+            (None, None) => of_times(SYMBOL, left, right)
+                .or_else(|| temporal.as_ref()?.remembered(&[left, right], &mut memo, &batch.view)),
             _ => None,
         })
     })
 }
 
 pub(super) fn add(batch: &Batch<'_>) -> Ids {
-    binary(batch, Operator::<'+'>, Some(|| Call::binary(Expression::Add)))
+    binary::<'+'>(batch, Some(|| Call::binary(Expression::Add)))
 }
 
 pub(super) fn subtract(batch: &Batch<'_>) -> Ids {
-    binary(batch, Operator::<'-'>, Some(|| Call::binary(Expression::Subtract)))
+    binary::<'-'>(batch, Some(|| Call::binary(Expression::Subtract)))
 }
 
 pub(super) fn multiply(batch: &Batch<'_>) -> Ids {
-    binary(batch, Operator::<'*'>, None)
+    binary::<'*'>(batch, None)
 }
 
 pub(super) fn divide(batch: &Batch<'_>) -> Ids {
-    binary(batch, Operator::<'/'>, None)
+    binary::<'/'>(batch, None)
 }
 
 /// Applies `function` to numbers. Durations go to `temporal`, if it has one.

@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 
 use crate::Term;
 use crate::lexicon::View;
+use crate::term::digest;
 
 /// The result of a step.
 pub(super) type Ids = Vec<i128>;
@@ -95,13 +96,19 @@ impl Batch<'_> {
     }
 }
 
-/// The results of a function so far in this batch.
+/// The results of a function so far in this batch, by the secret hash of its arguments.
 #[derive(Default)]
-pub(super) struct Memo(HashMap<Vec<Term>, Option<Term>>);
+pub(super) struct Memo {
+    results: HashMap<i128, i128>,
+    bytes: Vec<u8>,
+}
 
 impl Memo {
     #[inline(never)]
     pub fn get(&mut self, arguments: &[Term], compute: impl FnOnce() -> Option<Term>) -> Option<Term> {
-        *self.0.entry_ref(arguments).or_insert_with(compute)
+        self.bytes.clear();
+        arguments.iter().for_each(|term| self.bytes.extend_from_slice(&term.0.to_le_bytes()));
+        let result = self.results.entry(digest(&self.bytes)).or_insert_with(|| id(compute()));
+        Some(Term(*result)).filter(|term| term.is_bound())
     }
 }

@@ -73,8 +73,8 @@ impl Relation {
             Some(None)
         } else if self == Self::Equal && (has_one_form(left) || has_one_form(right)) {
             Some(Some(left == right))
-        } else if let (Some(left), Some(right)) = (left.as_date_time_ms(), right.as_date_time_ms()) {
-            Some(Some(self.admits(left.cmp(&right))))
+        } else if let Some(ordering) = left.compare_times(right) {
+            Some(Some(self.admits(ordering)))
         } else if let (Some(left), Some(right)) = (left.number(), right.number()) {
             Some(Some(self.of_numbers(left, right)))
         } else {

@@ -1,8 +1,9 @@
 //! Why an expression cannot be compiled.
 
+use bifrons_janusql::FUNCTION_NAMESPACE;
 use oxrdf::NamedNode;
 
-use super::{FUNCTION_NAMESPACE, cast, janus};
+use super::{cast, janus};
 use crate::datatype::XSD;
 
 /// Janus-QL's functions that need a window, and so are no part of an expression here.

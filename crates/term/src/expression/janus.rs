@@ -3,13 +3,12 @@
 //! As in Janus, an argument is any literal whose text is a number, the arithmetic is that of
 //! doubles, and a numeric result is an `xsd:decimal`.
 
+use bifrons_janusql::FUNCTION_NAMESPACE;
+
 use super::batch::{Batch, Ids, id};
 use crate::lexicon::View;
 use crate::spelling::Spelled;
 use crate::{Number, Term, decimal};
-
-/// The namespace of Janus-QL's own functions.
-pub const FUNCTION_NAMESPACE: &str = "https://janus.rs/fn#";
 
 /// The arguments of one call, followed by zeros.
 type Arguments = [f64; 4];

@@ -33,7 +33,6 @@ use oxrdf::Variable;
 
 use self::batch::{Argument, Batch};
 pub use self::error::UnknownFunction;
-pub use self::janus::FUNCTION_NAMESPACE;
 use self::operation::Operation;
 use crate::{Lexicon, Term, column};
 

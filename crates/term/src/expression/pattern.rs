@@ -51,6 +51,13 @@ impl Pattern {
                 } else {
                     template(&replacement, regex.captures_len())?
                 };
+                // Each match adds the template, and each reference in that at most the text again.
+                let copies = 1 + template.matches("${").count();
+                let fits =
+                    |matches| matches * template.len() + copies * text.content.len() <= text::TEXT_BYTES_MAX;
+                if !fits(text.content.len() + 1) && !fits(regex.find_iter(&text.content).count()) {
+                    return None;
+                }
                 Some(text::intern(&regex.replace_all(&text.content, template), text.language, &batch.view))
             })
         })

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, DictionaryArray, Int32Array, StringArray};
-use bifrons_term::{Expression, FUNCTION_NAMESPACE, Lexicon, column};
+use bifrons_janusql::FUNCTION_NAMESPACE;
+use bifrons_term::{Expression, Lexicon, column};
 use fastrand::Rng;
 use spargebra::algebra::{self, GraphPattern};
 use spargebra::{Query, SparqlParser};

@@ -2,7 +2,8 @@
 
 use bifrons_engine::Streams;
 use bifrons_formats::time::format as time;
-use bifrons_janusql::{Extent, Window, format_duration};
+use bifrons_janusql::{Extent, Window};
+use bifrons_time::format_duration;
 
 use super::Janus;
 use crate::front::Binding;

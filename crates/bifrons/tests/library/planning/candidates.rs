@@ -51,7 +51,7 @@ pub fn trials() -> Vec<Trial> {
         let text = text.replace("SLIDING", &window("STREAM <graph> [RANGE PT10M STEP PT3M]"));
         let text = text.replace("FIXED", &window("LOG <graph> [START 1700002987654 END 1700006123456]"));
         let text = if language == Language::Sparql {
-            format!("PREFIX fn: <{}> {text}", bifrons_term::FUNCTION_NAMESPACE)
+            format!("PREFIX fn: <{}> {text}", bifrons_janusql::FUNCTION_NAMESPACE)
         } else {
             text
         };

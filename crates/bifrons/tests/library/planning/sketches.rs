@@ -86,7 +86,7 @@ fn quantiles_keep_their_bounds() -> Result<()> {
     );
     let janus = format!(
         "SELECT ?road (<{}quantile>(?v, 0.9) AS ?q) {WINDOW} GROUP BY ?road",
-        bifrons_term::FUNCTION_NAMESPACE
+        bifrons_janusql::FUNCTION_NAMESPACE
     );
     let queries = [
         (Language::Sql, &*sql, 4),

@@ -135,7 +135,7 @@ pub(super) fn xml_entities(name: &str, text: &[u8]) -> Result<(), ReadError> {
         total_bytes = total_bytes.saturating_add(added_bytes);
         if total_bytes > bytes_max {
             return Err(ReadError::TooLarge(format!(
-                "the entities of {name} stand for over {bytes_max} bytes"
+                "the entities of {name} stand for more than the limit of {bytes_max} bytes"
             )));
         }
         if let Some(declaration) = markup.strip_prefix("!ENTITY").map(str::trim_start) {

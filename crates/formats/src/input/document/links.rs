@@ -101,13 +101,14 @@ impl Inherited {
 }
 
 fn check(document: &Document, repeats: usize) -> Result<(), ReadError> {
-    if repeats <= (document.statements.len() * REPEATS_PER_STATEMENT_MAX).clamp(1_000_000, i32::MAX as usize)
-    {
+    let repeats_max =
+        (document.statements.len() * REPEATS_PER_STATEMENT_MAX).clamp(1_000_000, i32::MAX as usize);
+    if repeats <= repeats_max {
         return Ok(());
     }
     Err(ReadError::TooLarge(format!(
         "{} describes sensors or other things that its observations share, and repeating that for each \
-         observation gives too many events: move the description to a static graph",
+         observation gives more than the limit of {repeats_max} events: move the description to a static graph",
         document.name
     )))
 }

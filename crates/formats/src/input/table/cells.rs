@@ -44,7 +44,8 @@ impl Context {
     pub fn spend(&mut self, cells: usize) -> Outcome {
         let Some(left) = self.cells_left.checked_sub(cells) else {
             return too_large(
-                "nearly all cells of this table are empty: declare the columns that are wanted",
+                "nearly all cells of this table are empty, and the limit is 32 cells for each byte: declare the \
+                 columns that are wanted",
             );
         };
         self.cells_left = left;

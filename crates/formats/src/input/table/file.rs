@@ -122,8 +122,15 @@ pub(in crate::input) fn guess(
     format: InputFormat,
     options: &ReadOptions,
 ) -> Result<Option<SchemaRef>, ReadError> {
-    let name = &source.name.clone();
-    Ok(Reading::sample(name, source, &mut Vec::new(), format, options)?.0.current.into_inner().table.schema())
+    let (name, mut head) = (&source.name.clone(), Vec::new());
+    let (Reading { syntax, current, .. }, start) = Reading::sample(name, source, &mut head, format, options)?;
+    let mut table = current.into_inner().table;
+    // The sample passes over a small input to a stream that has its columns.
+    if options.table.schema.is_some() && head.len() < SAMPLE_BYTES_MIN {
+        let evidence = syntax.survey(&Cursor::new(&head, start, true), &table);
+        table.widen(&evidence, syntax.separator()).map_err(|cause| usage(name, &cause))?;
+    }
+    Ok(table.schema())
 }
 
 /// Reads until `head` has `bytes` bytes, and says whether the input has ended. UTF-16, which only its byte order

@@ -44,6 +44,8 @@ pub(super) struct Evidence {
     scalars: u64,
     /// A value that is missing beside numbers, and is text by itself.
     has_placeholder: bool,
+    /// A number that is not in a string, or has a point. Whole numbers in strings are identifiers by themselves.
+    has_quantity: bool,
     tallies: [Tally; 2],
     /// The numbers that could be times since 1970.
     epochs: u64,
@@ -118,9 +120,8 @@ impl Surveyor {
         }
         column.scalars += 1;
         if self.observe_number(column, cell, origin) {
-            return;
-        }
-        if origin != Origin::String && boolean(cell, false).is_some() {
+            column.has_quantity |= origin != Origin::String || cell.contains('.');
+        } else if origin != Origin::String && boolean(cell, false).is_some() {
             column.booleans += 1;
         } else {
             self.observe_date(column, cell.as_bytes());
@@ -227,7 +228,7 @@ impl Evidence {
     fn is_numeric(&self, decimal_mark: Option<u8>) -> bool {
         let tally = self.tally(decimal_mark);
         let is_identifier = tally.has_code || (tally.has_huge && !tally.has_fraction);
-        !is_identifier && self.booleans == 0 && 2 * tally.numbers > self.scalars
+        self.has_quantity && !is_identifier && self.booleans == 0 && 2 * tally.numbers > self.scalars
     }
 
     /// Whether most values are times, so that the others are mistakes if this is the time column.

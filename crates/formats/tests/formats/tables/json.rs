@@ -8,7 +8,7 @@ trials![
     every_layout_gives_the_same_rows,
     nested_values_keep_their_shape,
     values_of_mixed_shapes_are_kept_as_text,
-    numbers_in_quotes_are_numbers,
+    numbers_in_quotes_are_numbers_if_one_has_a_fraction,
     escapes_are_undone,
     broken_json_is_refused_with_its_line,
     only_json_lines_can_skip_a_syntax_error,
@@ -45,13 +45,14 @@ fn values_of_mixed_shapes_are_kept_as_text() {
     assert_eq!(rows(&deep, Json, "static")[0].replace('"', ""), deep.replace('"', ""));
 }
 
-fn numbers_in_quotes_are_numbers() {
+fn numbers_in_quotes_are_numbers_if_one_has_a_fraction() {
     let column = |values: &[&str], words| {
         let file: String = values.iter().map(|value| format!(r#"{{"v":"{value}"}}"#)).collect();
         rows(file, Json, words).join("").replace(r#"{"v":"#, "").replace('}', " ")
     };
     assert_eq!(column(&["9", "12.5", "", "-1e2"], "static"), "9.0 12.5 null -100.0 ");
-    assert_eq!(column(&["9", "9007199254740993"], "static"), "9 9007199254740993 ");
+    assert_eq!(column(&["186979", "", "12e3"], "static"), r#""186979" "" "12e3" "#);
+    assert_eq!(rows(r#"{"v":"9"} {"v":10}"#, Json, "static"), [r#"{"v":9}"#, r#"{"v":10}"#]);
     assert_eq!(column(&["20095", "01234"], "static"), r#""20095" "01234" "#);
     assert_eq!(column(&["1,5"], "static"), r#""1,5" "#);
     assert_eq!(column(&["1.10"], "static text=v"), r#""1.10" "#);
@@ -92,6 +93,11 @@ fn input_past_a_limit_is_refused() {
         |names: usize, rows| (0..rows).map(|row| format!("{{\"{}\":1}}\n", row % names)).collect::<String>();
     assert_refused(each_its_own(5000, 5000).replace("}\n{", ","), Json, "static", "at most 4096 columns");
     assert_eq!(rows(each_its_own(10_000, 10_000), Json, "static 7:Int64")[7], r#"{"7":1}"#);
-    assert_refused(each_its_own(4000, 10_000), Json, "static", "nearly all cells");
+    assert_refused(each_its_own(4000, 10_000), Json, "static", "limit is 32 cells");
+    let nested = |fields| format!(r#"{{"o":{}}}"#, each_its_own(fields, fields).replace("}\n{", ","));
+    assert!(rows(nested(512), Json, "static")[0].starts_with(r#"{"o":{"#));
+    assert!(rows(nested(513), Json, "static")[0].starts_with(r#"{"o":"{"#));
+    let unclosed = format!("{}{{\"a\":\"{}", "{\"a\":\"x\"}\n".repeat(5000), "x".repeat(21 << 20));
+    assert_refused(unclosed, Json, "static", "longer than 16 MiB");
     assert_refused(format!("{{\"a\":{}", "[".repeat(100_000)), Json, "static", "nested more than 128 deep");
 }

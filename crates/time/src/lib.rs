@@ -1,10 +1,14 @@
-//! Durations and instants as queries and the command line write them.
+//! Durations and instants as queries, events and the command line write them.
 
 use std::fmt::Write;
+use std::ops::RangeInclusive;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
+use chrono::{DateTime, NaiveDateTime, TimeDelta, Timelike, Utc};
 
 use bifrons_diagnostic::Quoted;
+
+/// The times that an event may have, in milliseconds since the Unix epoch: the years 1 to 9999.
+pub const RANGE_MS: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
 
 const SECOND_MS: i64 = 1000;
 const MINUTE_MS: i64 = 60 * SECOND_MS;
@@ -12,8 +16,8 @@ const HOUR_MS: i64 = 60 * MINUTE_MS;
 const DAY_MS: i64 = 24 * HOUR_MS;
 const WEEK_MS: i64 = 7 * DAY_MS;
 
-/// About 31,000 years. With the bound on instants, it keeps sums of times far from overflow.
-const DURATION_MS_MAX: i64 = 10_i64.pow(15);
+/// The longest duration, about 31,000 years. With the bound on instants, it keeps sums of times far from overflow.
+pub const DURATION_MS_MAX: i64 = 10_i64.pow(15);
 const INSTANT_MS_MAX: i64 = 10_i64.pow(18);
 
 const DURATION_HELP: &str = "write milliseconds, such as 1800000, or ISO 8601, such as PT30M or P7DT12H";
@@ -145,14 +149,28 @@ pub fn parse_instant(text: &str) -> Result<i64, TimeError> {
         let instant_ms = text.parse().ok().filter(|ms| (-INSTANT_MS_MAX..=INSTANT_MS_MAX).contains(ms));
         return instant_ms.ok_or_else(|| TimeError::new(text, "is over 10^18 ms from 1970", INSTANT_HELP));
     }
-    let time = DateTime::parse_from_rfc3339(text)
-        .map(|time| time.naive_utc())
-        .or_else(|_| text.replacen(' ', "T", 1).parse::<NaiveDateTime>())
-        .or_else(|_| NaiveDateTime::parse_from_str(&text.replacen(' ', "T", 1), "%FT%R"))
-        .or_else(|_| text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN)))
-        .map_err(|_| TimeError::new(text, "is not an instant", INSTANT_HELP))?;
+    let time =
+        ["", ":00", "T00:00:00"].into_iter().find_map(|left_out| date_time(&[text, left_out].concat()));
+    let time = time.ok_or_else(|| TimeError::new(text, "is not an instant", INSTANT_HELP))?;
     if time.nanosecond() % 1_000_000 != 0 {
         return Err(TimeError::new(text, "is finer than a millisecond", "write three decimals at most"));
     }
-    Ok(time.and_utc().timestamp_millis())
+    Ok(time.timestamp_millis())
+}
+
+/// Reads RFC 3339 or an `xsd:dateTime`. No zone means UTC.
+pub fn date_time(text: &str) -> Option<DateTime<Utc>> {
+    if let Ok(zoned) = DateTime::parse_from_rfc3339(text) {
+        return Some(zoned.to_utc());
+    }
+    // XML Schema may write the end of a day as hour 24.
+    if let Some((date, rest)) = text.split_once("T24:00:00") {
+        let start = DateTime::parse_from_rfc3339(&format!("{date}T00:00:00{rest}"))
+            .or_else(|_| DateTime::parse_from_rfc3339(&format!("{date}T00:00:00{rest}Z")));
+        return start.ok()?.to_utc().checked_add_signed(TimeDelta::days(1));
+    }
+    // Chrono would read the year of `14-08-01` as 14.
+    text.get(..4).filter(|year| year.bytes().all(|byte| byte.is_ascii_digit()))?;
+    let naive = text.parse().or_else(|_| NaiveDateTime::parse_from_str(text, "%F %T%.f"));
+    Some(naive.ok()?.and_utc())
 }

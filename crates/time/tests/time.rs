@@ -1,6 +1,6 @@
 //! Durations and instants.
 
-use bifrons_janusql::{format_duration, parse_duration, parse_instant};
+use bifrons_time::{format_duration, parse_duration, parse_instant};
 
 #[test]
 fn reads_durations() {
@@ -49,14 +49,25 @@ fn reads_instants() {
     for text in [
         "86400000",
         "1970-01-02",
+        "1970-01-02 00:00",
         "1970-01-02T00:00:00",
+        "1970-01-01T24:00:00",
         "1970-01-02T00:00:00.000Z",
         "1970-01-02T02:00:00+02:00",
     ] {
         assert_eq!(parse_instant(text), Ok(86_400_000), "{text}");
     }
     assert_eq!(parse_instant("1969-12-31T23:59:59.999Z"), Ok(-1));
-    for text in ["", "-", "yesterday", "2025-02-30", "2025-01-01T00:00:00.0001Z", "9223372036854775807"] {
+    for text in [
+        "",
+        "-",
+        "yesterday",
+        "25-01-02",
+        "25-01-02T03:04",
+        "2025-02-30",
+        "2025-01-01T00:00:00.0001Z",
+        "9223372036854775807",
+    ] {
         assert!(parse_instant(text).is_err(), "{text}");
     }
 }
