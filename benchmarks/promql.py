@@ -9,6 +9,7 @@ import itertools
 import json
 import math
 import random
+import re
 import shutil
 import tempfile
 import time
@@ -26,20 +27,61 @@ from samples import INTERVAL_MS, PROGRAMS, REQUEST_SAMPLES, Server, requests, se
 MINUTE_S, HOUR_S, WEEK_S = 60, 3_600, 604_800
 # Samples begin this long before the first instant, which leaves room for its range and for earlier turns.
 LEAD_S = 600
+BOUNDS = [*map(str, range(1, 10)), "+Inf"]
 TOLERANCES = {"Prometheus": 1e-9, "VictoriaMetrics": 0.05}
 
 
 @dataclass(frozen=True)
 class Case:
-    """`series` counters named m, and as many gauges named g if a query reads those."""
+    """`series` counters named m, and as many gauges named g and buckets named h if a query reads those."""
 
     series: int
     length_s: int
     step_s: int
     queries: Sequence[str]
     lead_s: int = LEAD_S
+    lags_ms: Sequence[int] = (0,)
 
 
+# Each family of functions, aggregation and kind of operator, reduced so that no side is timed for writing points.
+FEATURES = [
+    f"sum by (job) ({query})"
+    for query in [
+        "g",
+        "increase(m[5m])",
+        "irate(m[5m])",
+        "changes(m[10m])",
+        "deriv(m[5m])",
+        "predict_linear(m[5m], 600)",
+        "avg_over_time(g[5m])",
+        "max_over_time(g[10m])",
+        "count_over_time(g[5m])",
+        "stddev_over_time(g[10m])",
+        "quantile_over_time(0.9, g[10m])",
+        "last_over_time(g[5m] offset 5m)",
+        "max_over_time(rate(m[2m])[5m:1m])",
+        "histogram_quantile(0.75, rate(h[5m]))",
+        "histogram_quantile(0.75, sum by (job, le) (rate(h[5m])))",
+        "round(sqrt(g) * ln(g), 0.1)",
+        "clamp(g, 1010, 1030)",
+        "year(timestamp(g))",
+        'label_replace(g, "job", "job-$1", "instance", ".*(.)")',
+        'label_join(g, "both", "/", "job", "instance")',
+        'absent(g{job="none"})',
+        'g{instance=~"host-.*7"}',
+        "avg without (instance) (g)",
+        "stddev by (job) (g)",
+        "quantile by (job) (0.9, g)",
+        "topk by (job) (3, g)",
+        'count_values by (job) ("value", round(g))',
+        "g > 1020",
+        "g / scalar(sum(g))",
+        "m / g",
+        "g / on (job) group_left sum by (job) (g)",
+        "m and g > 1020",
+        "g > 1030 or m",
+    ]
+]
 CASES = {
     "hour": Case(
         10_000,
@@ -56,6 +98,9 @@ CASES = {
             'rate(m{instance="host-42"}[5m])',
         ],
     ),
+    "features": Case(2_000, HOUR_S, MINUTE_S, FEATURES, 2 * LEAD_S),
+    # Neighbouring series have other timestamps, as those of different targets do.
+    "scattered": Case(2_000, HOUR_S, MINUTE_S, FEATURES, 2 * LEAD_S, range(0, 13_000, 1_000)),
     "week": Case(100, WEEK_S, 10 * MINUTE_S, ["sum by (job) (rate(m[10m]))", 'rate(m{instance="host-42"}[10m])']),
     "million": Case(
         1_000_000, 2 * MINUTE_S, MINUTE_S, ["sum by (job) (rate(m[1m]))", 'rate(m{instance="host-42"}[1m])'], 90
@@ -65,9 +110,16 @@ CASES = {
 
 def bodies(case: Case, series: int, end_s: int) -> tuple[list[bytes], int]:
     """The requests, and how many samples they have. No sample lies on the edge of a range, which version 3 moved."""
-    names = ["m", "g"] if any("g[" in query for query in case.queries) else ["m"]
+    names = [name for name in "mgh" if name == "m" or re.search(rf"\b{name}\b", " ".join(case.queries))]
+
+    def of_host(number: int) -> dict[str, str]:
+        return {"job": f"job-{number % 10}", "instance": f"host-{number}"}
+
+    def of_bucket(number: int) -> dict[str, str]:
+        return {**of_host(number // len(BOUNDS)), "le": BOUNDS[number % len(BOUNDS)]}
+
     labels = [
-        {"__name__": name, "job": f"job-{number % 10}", "instance": f"host-{number}"}
+        {"__name__": name, **(of_bucket if name == "h" else of_host)(number)}
         for name in names
         for number in range(series)
     ]
@@ -78,15 +130,17 @@ def bodies(case: Case, series: int, end_s: int) -> tuple[list[bytes], int]:
         counts = [1e6] * series
         for time_ms in times_ms:
             counts = [count + 1000 + int(40 * chance()) for count in counts]
-            yield time_ms, counts + [1000 + int(4000 * chance()) / 100 for _ in range(len(labels) - series)]
+            gauges = [1000 + int(4000 * chance()) / 100 for _ in counts if "g" in names]
+            buckets = [count * (1 + number % len(BOUNDS)) for number, count in enumerate(counts) if "h" in names]
+            yield time_ms, counts + gauges + buckets
 
-    return list(requests(labels, scrapes())), len(labels) * len(times_ms)
+    return list(requests(labels, scrapes(), case.lags_ms)), len(labels) * len(times_ms)
 
 
 def has_all(running: Server, case: Case, end_s: int, samples: int) -> bool:
     """VictoriaMetrics shows samples a few seconds after it has taken them."""
     range_s = case.length_s + case.lead_s + 1
-    query = " + ".join(f"(sum(count_over_time({name}[{range_s}s])) or vector(0))" for name in "mg")
+    query = " + ".join(f"(sum(count_over_time({name}[{range_s}s])) or vector(0))" for name in "mgh")
     return float(running.ask("query", query=query, time=end_s)["result"][0]["value"][1]) == samples
 
 
@@ -145,7 +199,7 @@ def main() -> None:
     flags.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; all by default")
     flags.add_argument("--series", type=int, help="in the place of each case's own number, at least 43")
     flags.add_argument("--systems", nargs="+", default=list(PROGRAMS), help="the peers")
-    options = parse(flags, series=50, cases=["hour"])
+    options = parse(flags, series=50, cases=["hour", "scattered"])
     peers = [system for system in options.systems if shutil.which(PROGRAMS[system])]
     for system in set(options.systems) - set(peers):
         absent(system, f"apt install {PROGRAMS[system]}")

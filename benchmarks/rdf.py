@@ -7,8 +7,9 @@ taken over the instants that it reached, and its rows at each of them must be Bi
 data at every instant, each query runs once with only the static triples that join its streams, and once with the
 whole graphs. These cases need CityBench in $BIFRONS_SUITES/citybench.
 
-The shop (the other cases) is a generated graph. Oxigraph holds it in memory, and is timed from a query's text to
-its rows in memory. Bifrons is timed as a whole process over a store, and as a warm server over HTTP.
+The shop is a generated graph, and so are the readings, over which each feature has a query. Oxigraph holds them in
+memory, groups by a stored hour where Bifrons has a window, and is timed from a query's text to its rows in memory.
+Bifrons is timed as a whole process over a store, and as a warm server over HTTP.
 
 The first run builds peers/ and writes 2 GB to the work folder.
 """
@@ -20,7 +21,7 @@ import re
 import shutil
 import subprocess
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cache, partial
@@ -29,6 +30,7 @@ from pathlib import Path
 
 import duckdb
 import get_peer
+import readings
 from harness import (
     HOST,
     ROOT,
@@ -277,38 +279,57 @@ class Benchmark:
         store = made(
             self.work / f"shop-{triples}-store", partial(run, self.bifrons, "load", "--graph", graph, "--data")
         )
+        return self.beside_oxigraph("Shop", graph, store, {name: SHOP_QUERIES[name] for name in names}, warm)
+
+    def features(self, names: list[str], triples: int, warm: bool) -> Iterator[Sequence[object]]:
+        def prepare(folder: Path) -> None:
+            readings.write(SHOP, triples, folder)
+            run(self.bifrons, "load", "--graph", folder / "graph.nt", "--data", folder / "store")
+            run(self.bifrons, "load", "readings", folder / "stream.nq", "--data", folder / "store")
+
+        folder, queries = made(self.work / f"readings-{triples}", prepare), {n: readings.QUERIES[n] for n in names}
+        return self.beside_oxigraph("Readings", folder / "graph.nt", folder / "store", queries, warm)
+
+    def beside_oxigraph(
+        self, data: str, graph: Path, store: Path, queries: Mapping[str, str | tuple[str, str]], warm: bool
+    ) -> Iterator[Sequence[object]]:
+        """Of a pair of texts, the second is Oxigraph's."""
         command: list[str | Path] = [self.peers, "oxigraph", self.theirs, graph]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as oxigraph:
-            for name in names:
-                query, file = f"{SHOP_PREFIXES}\n{SHOP_QUERIES[name]}\n", self.work / f"shop-{name}.rq"
+            for name, texts in queries.items():
+                query, other = (
+                    f"{SHOP_PREFIXES}\n{text}\n" for text in ([texts] * 2 if isinstance(texts, str) else texts)
+                )
+                file = self.work / f"{data.lower()}-{name}.rq"
                 file.write_text(query)
-                peer = self.oxigraph(oxigraph, query)
+                peer = self.oxigraph(oxigraph, other)
                 timings = race(self.runs, partial(self.query, file, "--data", store))
                 agreed = self.agreed_rows(name, ordered="ORDER BY" in query)
-                record(f"Shop {name}, as a process", {"Bifrons": timings[0], "Oxigraph": peer})
+                record(f"{data} {name}, as a process", {"Bifrons": timings[0], "Oxigraph": peer})
                 if warm:
                     with self.server(store) as connection:
                         timings += race(self.runs, clocked(partial(self.post, connection, query)))
                     self.agreed_rows(f"{name} over HTTP", ordered="ORDER BY" in query)
-                    record(f"Shop {name}, as a server", {"Bifrons": timings[1], "Oxigraph": peer})
+                    record(f"{data} {name}, as a server", {"Bifrons": timings[1], "Oxigraph": peer})
                 ours = chain(*((timing, f"{peer.median / timing.median:.1f}x") for timing in timings))
                 yield name, f"{agreed:,}", peer, *ours
 
 
 def main() -> None:
-    groups = {"citybench": CITYBENCH, "shop": list(SHOP_QUERIES)}
+    groups = {"citybench": CITYBENCH, "shop": list(SHOP_QUERIES), "features": list(readings.QUERIES)}
     flags = parser(__doc__)
     flags.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(chain(groups, *groups.values())))
     flags.add_argument("--rows", type=int, default=20_000, help="of each CityBench stream, at most")
     flags.add_argument("--triples", type=int, default=5_000_000, help="in the shop")
+    flags.add_argument("--feature-triples", type=int, default=1_200_000, help="in the readings")
     flags.add_argument("--peer-seconds", type=float, default=0.5, help="that a peer spends on a case")
     flags.add_argument("--no-server", action="store_true", help="leave out the times over HTTP")
     flags.set_defaults(runs=3)
-    options = parse(flags, cases=["shop"], triples=20_000)
+    options = parse(flags, cases=["shop", "features"], triples=20_000, feature_triples=9_000)
     cases = [name for case in options.cases or groups for name in groups.get(case, [case])]
     if unknown := set(cases) - set(chain(*groups.values())):
         flags.error(f"there is no case {', '.join(unknown)}")
-    city, shop = ([name for name in cases if name in group] for group in groups.values())
+    city, shop, features = ([name for name in cases if name in group] for group in groups.values())
     if city and "BIFRONS_SUITES" not in os.environ:
         absent("CityBench", "set BIFRONS_SUITES to the folder that holds citybench/")
         city = []
@@ -329,10 +350,14 @@ def main() -> None:
         figures = (row for name in city for row in bench.citybench(name, suite, options.rows))
         print_table([*heading, "Rows compared", "As fast"], figures, f"rsp-rs {lock['rsp-rs']}")
         print()
-    if shop:
-        heading = ["Query", "Rows", "Oxigraph", "Bifrons, a process", "As fast"]
-        heading += [] if options.no_server else ["Bifrons, a server", "As fast"]
-        print_table(heading, bench.shop(shop, options.triples, not options.no_server), f"Oxigraph {lock['oxigraph']}")
+    heading = ["Query", "Rows", "Oxigraph", "Bifrons, a process", "As fast"]
+    heading += [] if options.no_server else ["Bifrons, a server", "As fast"]
+    for measure, names, triples in (
+        (bench.shop, shop, options.triples),
+        (bench.features, features, options.feature_triples),
+    ):
+        if names:
+            print_table(heading, measure(names, triples, not options.no_server), f"Oxigraph {lock['oxigraph']}")
 
 
 if __name__ == "__main__":

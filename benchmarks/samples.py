@@ -1,6 +1,7 @@
 """What the benchmarks of metrics share: generated samples, and servers that take them by remote write."""
 
 import http.client
+import itertools
 import json
 import random
 import struct
@@ -32,8 +33,13 @@ def field(tag: int, content: bytes) -> bytes:
     return bytes([tag << 3 | 2]) + varint(len(content)) + content
 
 
-def requests(series: Sequence[Mapping[str, str]], scrapes: Iterable[tuple[int, Sequence[float]]]) -> Iterator[bytes]:
-    """The bodies that Prometheus would send. A scrape is a time in ms, after 1971, and a value for each series."""
+def requests(
+    series: Sequence[Mapping[str, str]], scrapes: Iterable[tuple[int, Sequence[float]]], lags_ms: Sequence[int] = (0,)
+) -> Iterator[bytes]:
+    """The bodies that Prometheus would send. A scrape is a time in ms, after 1971, and a value for each series.
+
+    The series take turns through `lags_ms`, by which their samples are later than the scrape.
+    """
     # A sample has a fixed size, so all that comes before its value is the same each time.
     sample = field(2, b"\x09" + bytes(8) + b"\x10" + bytes(6))
     heads = []
@@ -42,8 +48,8 @@ def requests(series: Sequence[Mapping[str, str]], scrapes: Iterable[tuple[int, S
         heads.append(field(1, b"".join(pairs) + sample)[:-15])
     pack, pending = struct.Struct("<d").pack, list[bytes]()
     for time_ms, values in scrapes:
-        tail = b"\x10" + varint(time_ms)
-        pending += [head + pack(value) + tail for head, value in zip(heads, values, strict=True)]
+        tails = itertools.cycle([b"\x10" + varint(time_ms + lag_ms) for lag_ms in lags_ms])
+        pending += [head + pack(value) + next(tails) for head, value in zip(heads, values, strict=True)]
         whole = len(pending) - len(pending) % REQUEST_SAMPLES
         for start in range(0, whole, REQUEST_SAMPLES):
             yield bytes(cramjam.snappy.compress_raw(b"".join(pending[start : start + REQUEST_SAMPLES])))
