@@ -154,7 +154,7 @@ fn a_partition_with_a_backlog_holds_the_watermark() {
 }
 
 /// The partition ends with a marker, and its backlog must still end for the window to close. The mock cannot
-/// tell a consumer of an aborted transaction.
+/// tell a consumer of an aborted transaction, and gives its markers no checksum.
 fn the_markers_of_transactions_hold_nothing_up() {
     let kafka = Kafka::start(&[("in", 1)]);
     let producer: BaseProducer = kafka.client().set("transactional.id", "test").create().unwrap();
@@ -167,7 +167,7 @@ fn the_markers_of_transactions_hold_nothing_up() {
         producer.commit_transaction(PATIENCE).unwrap();
     }
     let server = kafka.serve(
-        "CREATE STREAM s WITH (source = 'KAFKA/in', idle = '100ms');
+        "CREATE STREAM s WITH (source = 'KAFKA/in', idle = '100ms', 'check.crcs' = 'false');
          CREATE VIEW v AS SELECT sum(n) AS total FROM TUMBLE(s, time, INTERVAL '1' SECOND) GROUP BY window_end;",
     );
     let first = eventually("the window", || server.results("v").into_iter().next());

@@ -1,4 +1,4 @@
-//! What the mock cluster cannot do by itself: TLS, SASL, and a topic that gains partitions. A gate in front of it does.
+//! What the mock cluster cannot do by itself: TLS, SASL, damage, and a topic that gains partitions. A gate before it does.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -26,25 +26,29 @@ pub fn trials() -> Vec<Trial> {
     vec![
         trial_needing("kafka::tls_with_a_password_and_a_certificate", openssl, |_| guarded()),
         trial("kafka::a_new_partition_is_read_from_its_beginning", new_partition),
+        trial("kafka::a_damaged_record_is_read_again", damaged_record),
     ]
 }
 
 /// Passes requests on to a broker, and names itself wherever that broker's answers name the broker.
+#[derive(Clone)]
 struct Gate {
     address: SocketAddr,
     broker: Arc<Mutex<SocketAddr>>,
+    /// Some bytes, whose last is changed in the next answer that has them.
+    victim: Arc<Mutex<Option<&'static [u8]>>>,
 }
 
 impl Gate {
     /// With `tls`, it also demands the user ann and her password.
     fn start(kafka: &Kafka, tls: Option<Arc<ServerConfig>>) -> anyhow::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
-        let gate =
-            Self { address: listener.local_addr()?, broker: Arc::new(Mutex::new(kafka.address().parse()?)) };
-        let shared = Arc::new(Self { address: gate.address, broker: Arc::clone(&gate.broker) });
+        let broker = Arc::new(Mutex::new(kafka.address().parse()?));
+        let gate = Self { address: listener.local_addr()?, broker, victim: Arc::default() };
+        let shared = gate.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (gate, tls) = (Arc::clone(&shared), tls.clone());
+                let (gate, tls) = (shared.clone(), tls.clone());
                 std::thread::spawn(move || match tls {
                     Some(tls) => {
                         gate.serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), client), false)
@@ -82,6 +86,9 @@ impl Gate {
             for at in memchr::memmem::find_iter(&reply.clone(), &named(address)) {
                 reply[at..at + 13].copy_from_slice(&named(self.address));
             }
+            self.victim.lock().unwrap().take_if(|victim| {
+                memchr::memmem::find(&reply, victim).inspect(|at| reply[at + victim.len() - 1] ^= 8).is_some()
+            });
             write_frame(&mut client, &reply)?;
         }
     }
@@ -154,5 +161,17 @@ fn new_partition() -> anyhow::Result<()> {
     server.await_counted("numbers", 5);
     *gate.broker.lock().unwrap() = after.address().parse()?;
     server.await_counted("numbers", 10);
+    Ok(())
+}
+
+fn damaged_record() -> anyhow::Result<()> {
+    let kafka = Kafka::start(&[("in", 1)]);
+    kafka.send("in", 0, counted(0..5));
+    let gate = Gate::start(&kafka, None)?;
+    // The 1 becomes a 9.
+    *gate.victim.lock().unwrap() = Some(br#"{"n":1"#);
+    serve_pipeline(&format!("CREATE STREAM numbers WITH (source = 'kafka://{}/in');", gate.address))
+        .await_counted("numbers", 5);
+    assert!(gate.victim.lock().unwrap().is_none());
     Ok(())
 }

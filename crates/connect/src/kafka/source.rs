@@ -31,7 +31,9 @@ use crate::error::{Error, Result, invalid};
 use crate::options::Options;
 use crate::source::{BATCH_BYTES, Decoder, Feed, Meter, Until};
 
-const PROPERTIES: [(&str, &str); 6] = [
+const PROPERTIES: [(&str, &str); 7] = [
+    // Unlike Java's, this library would not notice a record that was damaged on the broker's disk or on its way.
+    ("check.crcs", "true"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     ("enable.partition.eof", "true"),
