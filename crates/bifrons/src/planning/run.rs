@@ -116,9 +116,13 @@ impl Planning {
             }
         }
         let (query, chosen) = self.learn(own);
-        let has_summaries = || self.shelf().is_some_and(|shelf| !shelf.all().is_empty());
+        let has_summaries = self.shelf().is_some_and(|shelf| !shelf.all().is_empty());
+        if has_summaries {
+            // Those of an earlier process must be forgotten too, even if no query ever repeats.
+            self.keep_up();
+        }
         let has_goals = *own.request.goals != Goals::default();
-        (own, chosen.or_else(|| (has_goals || has_summaries()).then(|| self.alone(query))))
+        (own, chosen.or_else(|| (has_goals || has_summaries).then(|| self.alone(query))))
     }
 
     /// Notes a run. Gives it as a query by itself, and how its demand is answered if that has been learnt.
