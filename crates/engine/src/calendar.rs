@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, UInt32Array};
-use arrow::compute::take;
-use arrow::datatypes::{DataType, FieldRef, TimeUnit, TimestampMillisecondType};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType, FieldRef, Int64Type, TimeUnit};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::expr::ScalarFunction;
@@ -36,7 +36,7 @@ struct PerRun {
     function: Arc<ScalarUDF>,
     /// Which argument is the time.
     time: usize,
-    /// The result changes only at its points.
+    /// The result changes only at its points, which are in the time's own unit.
     grid: Grid,
 }
 
@@ -50,12 +50,18 @@ impl PerRun {
             ("to_char", [_, pattern]) => (0, has_seconds(&text(pattern)?)?),
             _ => return None,
         };
-        let DataType::Timestamp(TimeUnit::Millisecond, zone) = call.args[time].get_type(input).ok()? else {
+        let DataType::Timestamp(unit, zone) = call.args[time].get_type(input).ok()? else {
             return None;
         };
         // Other zones were once off by parts of a minute.
         let is_by_minute = !has_seconds && zone.is_none_or(|zone| &*zone == "UTC");
-        let grid = Grid::new(if is_by_minute { 60_000 } else { 1000 }, 0);
+        let second = match unit {
+            TimeUnit::Second => 1,
+            TimeUnit::Millisecond => 1000,
+            TimeUnit::Microsecond => 1_000_000,
+            TimeUnit::Nanosecond => 1_000_000_000,
+        };
+        let grid = Grid::new(if is_by_minute { 60 * second } else { second }, 0);
         Some(Self { function: Arc::clone(&call.func), time, grid })
     }
 }
@@ -101,7 +107,8 @@ impl ScalarUDFImpl for PerRun {
             }
             firsts.len() as u32 - 1
         };
-        let runs = times.as_primitive::<TimestampMillisecondType>().values().iter().enumerate().map(number);
+        let integers = cast(&times, &DataType::Int64)?;
+        let runs = integers.as_primitive::<Int64Type>().values().iter().enumerate().map(number);
         let runs = UInt32Array::from(runs.collect::<Vec<_>>());
         let count = firsts.len();
         (call.args[self.time], call.number_rows) =

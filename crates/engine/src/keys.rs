@@ -1,30 +1,20 @@
-//! Numbers the distinct keys of an operator, so that everything after works on small integers.
-//!
-//! A key is compared by a 128-bit code: the value itself for one column of numbers or short text, and otherwise a hash
-//! under a secret that is random for each process, at which width a collision is not a practical concern.
-//! Nulls are equal to each other.
+//! Numbers the distinct keys of an operator by their [`codes`], so that everything after works on small
+//! integers.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::concat;
-use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Float64Type, Int32Type};
-use arrow::row::{RowConverter, SortField};
-use xxhash_rust::xxh3::xxh3_128_with_secret;
+use arrow::datatypes::{FieldRef, Int32Type, Int64Type};
 
 use crate::Result;
-use crate::columns::{BATCH_ROWS, flat_field, flatten, gather};
+use crate::codes::{codes, row_codes};
+use crate::columns::{BATCH_ROWS, flat_field, gather};
 use crate::numbering::Numbering;
 
 /// The number of a key that is not in the table.
 pub(crate) const ABSENT: u32 = u32::MAX;
-
-static SECRET: LazyLock<[u8; 192]> = LazyLock::new(|| {
-    let random = RandomState::new();
-    std::array::from_fn(|index| random.hash_one(index) as u8)
-});
 
 /// The distinct keys seen so far, numbered in order of appearance.
 #[derive(Default)]
@@ -94,14 +84,12 @@ trait Numbers {
 
     fn of_all(&mut self, codes: &[i128]) -> Vec<u32> {
         const AT_ONCE: usize = 128;
-        let (mut numbers, mut previous) = (Vec::with_capacity(codes.len()), None);
-        for codes in codes.chunks(AT_ONCE) {
+        let mut numbers = vec![0; codes.len()];
+        for (numbers, codes) in numbers.chunks_mut(AT_ONCE).zip(codes.chunks(AT_ONCE)) {
             self.expect(codes);
-            // Operators emit the rows of a key together, so the previous row often has the answer.
-            numbers.extend(codes.iter().map(|&code| match previous {
-                Some((known, number)) if known == code => number,
-                _ => previous.insert((code, self.number(code))).1,
-            }));
+            for (number, &code) in numbers.iter_mut().zip(codes) {
+                *number = self.number(code);
+            }
         }
         numbers
     }
@@ -228,7 +216,7 @@ impl Keys {
 }
 
 /// The numbers of one dictionary's entries. Successive batches share a dictionary, so that each of its
-/// keys is looked up once.
+/// keys is looked up once. Small integers are the entries of a dictionary too.
 #[derive(Default)]
 pub(crate) struct DictionaryNumbers {
     entries: Option<ArrayRef>,
@@ -241,13 +229,50 @@ impl DictionaryNumbers {
     /// With more entries than this, too few would be met twice.
     const ENTRIES_PER_ROW_MAX: usize = 4;
 
-    fn switch_to(&mut self, entries: &ArrayRef) -> Result<()> {
+    /// The numbers of a column's rows, if they are entries.
+    fn of(&mut self, column: &ArrayRef, table: &mut impl Numbers) -> Result<Option<Vec<u32>>> {
+        let entries_max = Self::ENTRIES_PER_ROW_MAX * column.len();
+        if column.null_count() > 0 {
+            return Ok(None);
+        }
+        if let Some(integers) = column.as_primitive_opt::<Int64Type>().map(|own| own.values()) {
+            let bound = integers.iter().fold(0, |bits, &value| bits | value as usize);
+            return Ok((bound < entries_max).then(|| {
+                if self.entries.take().is_some() {
+                    self.numbers.clear();
+                }
+                self.numbers.resize(self.numbers.len().max(bound + 1), Self::UNKNOWN);
+                let entries = integers.iter().map(|&value| value as usize);
+                remembered(&mut self.numbers, entries, |entry| table.number(entry as i128))
+            }));
+        }
+        let dictionary =
+            column.as_dictionary_opt::<Int32Type>().filter(|own| own.values().len() <= entries_max);
+        let Some((keys, entries)) = dictionary.map(|own| (own.keys().values(), own.values())) else {
+            return Ok(None);
+        };
         if !self.entries.as_ref().is_some_and(|known| known.to_data().ptr_eq(&entries.to_data())) {
             let numbers = vec![Self::UNKNOWN; entries.len()];
             *self = Self { entries: Some(Arc::clone(entries)), codes: codes(entries)?, numbers };
         }
-        Ok(())
+        let entries = keys.iter().map(|&entry| entry as usize);
+        Ok(Some(remembered(&mut self.numbers, entries, |entry| table.number(self.codes[entry]))))
     }
+}
+
+#[inline(always)]
+fn remembered(
+    numbers: &mut [u32],
+    entries: impl Iterator<Item = usize>,
+    mut number_of: impl FnMut(usize) -> u32,
+) -> Vec<u32> {
+    let number = |entry: usize| {
+        if numbers[entry] == DictionaryNumbers::UNKNOWN {
+            numbers[entry] = number_of(entry);
+        }
+        numbers[entry]
+    };
+    entries.map(number).collect()
 }
 
 fn number_rows(
@@ -256,101 +281,10 @@ fn number_rows(
     seen: &mut DictionaryNumbers,
     mut table: impl Numbers,
 ) -> Result<Vec<u32>> {
-    if columns.is_empty() {
-        return Ok(if rows == 0 { Vec::new() } else { vec![table.number(0); rows] });
-    }
-    if let [column] = columns
-        && let Some(dictionary) = column.as_dictionary_opt::<Int32Type>()
-        && dictionary.null_count() == 0
-        && dictionary.values().len() <= DictionaryNumbers::ENTRIES_PER_ROW_MAX * rows
-    {
-        seen.switch_to(dictionary.values())?;
-        let (numbers, codes) = (&mut seen.numbers[..], &seen.codes[..]);
-        let number = |&entry: &i32| {
-            let number = &mut numbers[entry as usize];
-            if *number == DictionaryNumbers::UNKNOWN {
-                *number = table.number(codes[entry as usize]);
-            }
-            *number
-        };
-        return Ok(dictionary.keys().values().iter().map(number).collect());
-    }
-    Ok(table.of_all(&row_codes(columns)?))
-}
-
-fn row_codes(columns: &[ArrayRef]) -> Result<ScalarBuffer<i128>> {
-    let secret = &*SECRET;
-    let mut all = codes(&columns[0])?;
-    for column in &columns[1..] {
-        let mix = |(left, right): (&i128, &i128)| {
-            xxh3_128_with_secret([left.to_le_bytes(), right.to_le_bytes()].as_flattened(), secret) as i128
-        };
-        all = all.iter().zip(&codes(column)?).map(mix).collect();
-    }
-    Ok(all)
-}
-
-/// A code for each value of a column. Within one process, equal codes mean equal values.
-pub fn codes(column: &ArrayRef) -> Result<ScalarBuffer<i128>> {
-    let secret = &*SECRET;
-    let hash = |bytes: &[u8]| xxh3_128_with_secret(bytes, secret) as i128;
-    // No text is these bytes, and no narrower number is likely to be their hash.
-    let null = hash(b"\xff");
-    let all: ScalarBuffer<i128> = match column.data_type() {
-        DataType::Decimal128(..) => column.as_primitive::<Decimal128Type>().values().clone(),
-        DataType::Utf8 => {
-            let (offsets, bytes) =
-                (column.as_string::<i32>().offsets(), column.as_string::<i32>().value_data());
-            let code = |ends: &[i32]| {
-                let (rest, length) = (&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize);
-                if length < size_of::<i128>() { spelled(rest, length) } else { hash(&rest[..length]) }
-            };
-            offsets.windows(2).map(code).collect()
-        }
-        // Adding zero makes the two zeros one.
-        DataType::Float64 => column
-            .as_primitive::<Float64Type>()
-            .values()
-            .iter()
-            .map(|value| (value + 0.0).to_bits().into())
-            .collect(),
-        DataType::Dictionary(..) => match column.as_dictionary_opt::<Int32Type>() {
-            Some(dictionary) if dictionary.values().len() <= dictionary.len() => {
-                let entries = codes(dictionary.values())?;
-                let code = |&entry: &i32| entries.get(entry as usize).copied().unwrap_or(null);
-                dictionary.keys().values().iter().map(code).collect()
-            }
-            _ => return codes(&flatten(column)?),
-        },
-        other => match other.primitive_width() {
-            Some(4) => {
-                column.to_data().buffer::<u32>(0)[..column.len()].iter().map(|&bits| bits.into()).collect()
-            }
-            Some(8) => {
-                column.to_data().buffer::<u64>(0)[..column.len()].iter().map(|&bits| bits.into()).collect()
-            }
-            _ => {
-                let converter = RowConverter::new(vec![SortField::new(other.clone())])?;
-                converter
-                    .convert_columns(std::slice::from_ref(column))?
-                    .iter()
-                    .map(|row| hash(row.data()))
-                    .collect()
-            }
-        },
-    };
-    Ok(match column.nulls().filter(|nulls| nulls.null_count() > 0) {
-        Some(nulls) => {
-            all.iter().zip(nulls).map(|(&code, is_valid)| if is_valid { code } else { null }).collect()
-        }
-        None => all,
+    Ok(match columns {
+        _ if rows == 0 => Vec::new(),
+        [] => vec![table.number(0); rows],
+        [column] if let Some(numbers) = seen.of(column, &mut table)? => numbers,
+        _ => table.of_all(&row_codes(columns)?),
     })
-}
-
-/// The first `length` of `bytes`, which are fewer than 16, below their length.
-#[inline(always)]
-fn spelled(bytes: &[u8], length: usize) -> i128 {
-    let padded = || std::array::from_fn(|index| bytes.get(index).map_or(0, |&byte| byte));
-    let all = i128::from_le_bytes(bytes.first_chunk().copied().unwrap_or_else(padded));
-    all & ((1 << (8 * length)) - 1) | (length as i128) << 120
 }

@@ -18,6 +18,7 @@
 mod arrivals;
 mod calendar;
 mod codec;
+mod codes;
 mod columns;
 mod custom;
 mod density;
@@ -53,6 +54,7 @@ mod window;
 pub use datafusion::common::{DataFusionError as Error, Result};
 
 pub use crate::arrivals::Positions;
+pub use crate::codes::codes;
 pub use crate::columns::{
     BATCH_ROWS, HIDDEN_INSTANT, INSTANT, SINCE, SpanColumns, Spans, UNTIL, flatten, gather,
 };
@@ -62,7 +64,6 @@ pub use crate::evaluator::{Evaluation, Evaluator, Options, Progress};
 pub use crate::exec::{Batches, Held, Thin};
 pub use crate::groups::Groups;
 pub use crate::instants::{Grid, Instants, Span};
-pub use crate::keys::codes;
 pub use crate::language::{CompileError, Language};
 pub use crate::node::{Call, Change, JoinKind, Limit, Order, Scan};
 pub use crate::numeric::{Comoments, Compensated, Moments};

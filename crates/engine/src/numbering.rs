@@ -38,7 +38,7 @@ impl Numbering {
             return;
         }
         self.capacity = wanted.max(2 * self.capacity).max(4);
-        let count = (4 * self.capacity).min(CACHED_SLOTS).max(self.capacity * 3 / 2);
+        let count = (8 * self.capacity).min(CACHED_SLOTS).max(self.capacity * 3 / 2);
         for slot in std::mem::replace(&mut self.slots, vec![EMPTY; count]) {
             if slot != EMPTY {
                 let (free, _) = self.probe(slot >> 32, |_| false);
@@ -92,7 +92,7 @@ impl Numbering {
 
     #[inline(always)]
     fn home(&self, tag: u64) -> usize {
-        ((u128::from(tag) * self.slots.len() as u128) >> 32) as usize
+        ((tag * self.slots.len() as u64) >> 32) as usize
     }
 
     /// The slot with this tag whose number `is_it`, or else the free one where that would be.

@@ -115,7 +115,8 @@ fn the_first_rows_of_many_are_those_of_a_sort() -> Result<()> {
 
 /// Enough rows for tables to grow, for the first rows to be thinned as they come, and for slices to recall each other.
 fn many_keys_keep_their_rows_apart() -> Result<()> {
-    let (store, mut random, mut text) = (Store::scratch(), fastrand::Rng::with_seed(5), "time,key,value\n".to_owned());
+    let (store, mut random, mut text) =
+        (Store::scratch(), fastrand::Rng::with_seed(5), "time,key,value\n".to_owned());
     let mut keys = BTreeMap::<_, Vec<i64>>::new();
     for time in 0..200_000 {
         // Some keys are busy, and some too long to be their own codes.
@@ -127,16 +128,20 @@ fn many_keys_keep_their_rows_apart() -> Result<()> {
     store.load("t", vec![Source::reader("t", text.as_bytes(), InputFormat::Csv)], &LoadOptions::default())?;
     let check = |rows: &str, of_key: &dyn Fn(&[i64]) -> i64| {
         let own = sql_rows(&store, &format!("SELECT key, sum(x) FROM ({rows}) GROUP BY key ORDER BY key"))?;
-        ensure!(own == keys.iter().map(|(key, values)| format!("{key} {}", of_key(values))).collect_vec(), "{rows}");
+        ensure!(
+            own == keys.iter().map(|(key, values)| format!("{key} {}", of_key(values))).collect_vec(),
+            "{rows}"
+        );
         Ok(())
     };
     check(
         "SELECT key, value AS x FROM t QUALIFY row_number() OVER (PARTITION BY key ORDER BY value DESC) <= 2",
         &|values| values.iter().k_largest(2).sum(),
     )?;
-    check("SELECT key, value * lag(value, 1, 0) OVER (PARTITION BY key ORDER BY time) AS x FROM t", &|values| {
-        values.windows(2).map(|pair| pair[0] * pair[1]).sum()
-    })?;
+    check(
+        "SELECT key, value * lag(value, 1, 0) OVER (PARTITION BY key ORDER BY time) AS x FROM t",
+        &|values| values.windows(2).map(|pair| pair[0] * pair[1]).sum(),
+    )?;
     check("SELECT key, value AS x FROM t WHERE key IN (SELECT key FROM t)", &|values| values.iter().sum())
 }
 

@@ -110,7 +110,8 @@ fn ahead_of(bar: &RecordBatch, rows: RecordBatch, order: &[Order]) -> Result<Rec
         let (ahead, nulls) = if key.descending { gt(own, &bar)? } else { lt(own, &bar)? }.into_parts();
         // The sort decides about nulls.
         let ahead = nulls.iter().fold(ahead, |ahead, nulls| &ahead | &!nulls.inner());
-        kept = &ahead | &(not_distinct(own, &bar)?.values() & &kept);
+        let is_any_kept = kept.count_set_bits() > 0;
+        kept = if is_any_kept { &ahead | &(not_distinct(own, &bar)?.values() & &kept) } else { ahead };
     }
     Ok(filter_record_batch(&rows, &kept.into())?)
 }
