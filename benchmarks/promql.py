@@ -59,7 +59,7 @@ FEATURES = [
         "stddev_over_time(g[10m])",
         "quantile_over_time(0.9, g[10m])",
         "last_over_time(g[5m] offset 5m)",
-        "max_over_time(rate(m[2m])[5m:1m])",
+        "max_over_time(rate(m[2m])[270s:1m])",
         "histogram_quantile(0.75, rate(h[5m]))",
         "histogram_quantile(0.75, sum by (job, le) (rate(h[5m])))",
         "round(sqrt(g) * ln(g), 0.1)",

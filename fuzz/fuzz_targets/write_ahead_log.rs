@@ -48,7 +48,7 @@ libfuzzer_sys::fuzz_target!(|edits: Vec<(u8, u16, Vec<u8>)>| {
             let is_own = |(number, (key, value)): (usize, (&str, &[u8]))| {
                 key == number.to_string() && value == b"value"
             };
-            assert!(snapshot.records("").map(|(key, value)| (key, &value[..])).enumerate().all(is_own));
+            assert!(snapshot.records("").enumerate().all(is_own));
         }
         Err(error) => assert!(matches!(error, Error::Damaged { .. }), "{error}"),
     }

@@ -6,14 +6,12 @@ use std::str::FromStr;
 
 use axum::extract::{FromRequest, Request};
 use axum::http::Method;
+use bifrons::time::RANGE_MS;
 use url::form_urlencoded;
 
 use super::reply::{Failure, Result};
 use super::upstream::FORWARDED;
 use crate::extract::{body_text, content_type};
-
-/// Times are cut to the years 1 to 9999, beyond which there are no samples.
-const TIMES_MS: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
 
 pub struct Form {
     pub method: Method,
@@ -61,11 +59,11 @@ impl Form {
     pub fn time_ms(&self, name: &str) -> Result<Option<i64>> {
         self.parse(name, "timestamp", |text| match text {
             // Prometheus's own clients write the ends of time like this.
-            "-292273086-05-16T16:47:06Z" => Some(*TIMES_MS.start()),
-            "292277025-08-18T07:12:54.999999999Z" => Some(*TIMES_MS.end()),
+            "-292273086-05-16T16:47:06Z" => Some(*RANGE_MS.start()),
+            "292277025-08-18T07:12:54.999999999Z" => Some(*RANGE_MS.end()),
             _ => milliseconds(text)
                 .or_else(|| bifrons::time::parse(text).ok())
-                .map(|time_ms| time_ms.clamp(*TIMES_MS.start(), *TIMES_MS.end())),
+                .map(|time_ms| time_ms.clamp(*RANGE_MS.start(), *RANGE_MS.end())),
         })
     }
 
@@ -76,8 +74,8 @@ impl Form {
 
     /// From `start` to `end`, each of which may be absent.
     pub fn times_ms(&self) -> Result<RangeInclusive<i64>> {
-        Ok(self.time_ms("start")?.unwrap_or(*TIMES_MS.start())
-            ..=self.time_ms("end")?.unwrap_or(*TIMES_MS.end()))
+        Ok(self.time_ms("start")?.unwrap_or(*RANGE_MS.start())
+            ..=self.time_ms("end")?.unwrap_or(*RANGE_MS.end()))
     }
 
     /// The most results to give. 0 means all.
