@@ -133,7 +133,7 @@ impl Writer {
             rewrites.iter().try_for_each(|rewrite| rewrite.apply(&mut state)).map(|()| state)
         };
         ledger
-            .publish(&self.store.files, &rewritten(before.clone())?, first_wal)
+            .publish(&self.store, &rewritten(before.clone())?, first_wal)
             .inspect_err(|error| self.note_fence(error))?;
         {
             // No sync is under way while this is held, so there are only these two states to change.

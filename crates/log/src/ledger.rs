@@ -12,7 +12,7 @@ use crate::bucket::{Retirement, Tenure, now_ms};
 use crate::error::Result;
 use crate::files::{Area, Files, Lock};
 use crate::manifest;
-use crate::segment::SegmentFile;
+use crate::segment::{SegmentFile, SegmentStore};
 use crate::snapshot::Snapshot;
 
 /// The default is that of a scratch log, which has no manifests.
@@ -35,7 +35,20 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub fn durable(lock: Lock, generation: u64, first_wal: u64, tenure: Option<Tenure>) -> Self {
-        Self { lock: Some(lock), tenure, generation, published: generation, first_wal, ..Self::default() }
+        let mut own = Self {
+            lock: Some(lock),
+            tenure,
+            generation,
+            published: generation,
+            first_wal,
+            ..Self::default()
+        };
+        own.adopt(&own.pages());
+        own
+    }
+
+    fn pages(&self) -> Vec<Arc<SegmentFile>> {
+        self.tenure.iter().flat_map(|tenure| tenure.pages.files()).cloned().collect()
     }
 
     /// Takes charge of files that a manifest or commit is about to name. A scratch log's go when dropped.
@@ -60,20 +73,24 @@ impl Ledger {
     }
 
     /// Makes `state` the newest manifest, to be followed by the write-ahead log from `first_wal` on.
-    pub fn publish(&mut self, files: &Files, state: &Snapshot, first_wal: u64) -> Result<()> {
+    pub fn publish(&mut self, store: &Arc<SegmentStore>, state: &Snapshot, first_wal: u64) -> Result<()> {
         if self.lock.is_none() {
             return Ok(());
         }
-        if self.tenure.is_none() {
+        let files = &store.files;
+        if let Some(tenure) = &mut self.tenure {
+            tenure.pages.renew(store, state)?;
+        } else {
             files.sync_names(Area::Segments)?;
             files.stage_manifest(&manifest::encode(state, first_wal, None)?)?;
         }
         // Even after a failure the manifest may be there, so its number is spent and its segments are kept.
-        self.adopt(state.segment_files());
+        let pages = self.pages();
+        self.adopt(state.segment_files().chain(&pages));
         self.generation += 1;
         self.send(state, first_wal, true).unwrap_or_else(|| files.publish_manifest(self.generation))?;
         (self.published, self.first_wal) = (self.generation, first_wal);
-        let live: HashSet<u64> = state.segment_files().map(|file| file.number).collect();
+        let live: HashSet<u64> = state.segment_files().chain(&pages).map(|file| file.number).collect();
         self.retire(self.generation, |number, _| !live.contains(&number));
         Ok(())
     }
@@ -83,7 +100,10 @@ impl Ledger {
         let tenure = self.tenure.as_mut()?;
         let custody =
             tenure.custody(self.generation, is_open, self.retired.iter().map(|each| each.0).collect());
-        Some(manifest::encode(state, first_wal, Some(custody)).and_then(|bytes| tenure.publish(bytes.into())))
+        Some(
+            manifest::encode(state, first_wal, Some((custody, &tenure.pages)))
+                .and_then(|bytes| tenure.publish(bytes.into())),
+        )
     }
 
     fn retire(&mut self, generation: u64, is_dropped: impl Fn(u64, &Weak<SegmentFile>) -> bool) {

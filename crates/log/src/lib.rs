@@ -44,6 +44,7 @@ mod log;
 mod manifest;
 mod merger;
 mod ordered;
+mod pages;
 mod parcel;
 mod part;
 mod receipts;

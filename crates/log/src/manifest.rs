@@ -14,9 +14,10 @@ use crate::bucket::Custody;
 use crate::commit::Target;
 use crate::envelope::{self, Cursor};
 use crate::error::{Error, Result};
+use crate::pages::{Entry, Pages};
 use crate::part;
 use crate::receipts::Receipts;
-use crate::segment::{Segment, SegmentStore, Summary};
+use crate::segment::{Segment, SegmentStore};
 use crate::snapshot::Snapshot;
 use crate::spec::Shape;
 use crate::stream::{Segments, StreamView};
@@ -44,17 +45,28 @@ struct StoredStream {
     horizon_ms: Option<i64>,
     #[serde(default)]
     settled_position: u64,
-    segments: Vec<Summary>,
+    segments: Vec<Entry>,
 }
 
-pub(crate) fn encode(state: &Snapshot, first_wal: u64, custody: Option<Custody>) -> Result<Vec<u8>> {
+/// What a manifest says.
+#[derive(Default)]
+pub(crate) struct Decoded {
+    pub state: Snapshot,
+    /// The number of the first file of the write-ahead log that follows it.
+    pub first_wal: u64,
+    pub pages: Pages,
+}
+
+/// Only a manifest in a bucket has a custody, and pages.
+pub(crate) fn encode(state: &Snapshot, first_wal: u64, bucket: Option<(Custody, &Pages)>) -> Result<Vec<u8>> {
+    let ((custody, pages), none) = (bucket.unzip(), Pages::default());
     let stored = |stream: &Arc<StreamView>| StoredStream {
         target: Target::new(stream.name(), stream.spec()),
         id: stream.id(),
         next_position: stream.next_position,
         horizon_ms: stream.horizon_ms,
         settled_position: stream.settled_position,
-        segments: stream.segments.list.iter().map(|segment| segment.summary.clone()).collect(),
+        segments: pages.unwrap_or(&none).entries(&stream.segments.list),
     };
     let header = Header {
         first_wal,
@@ -78,8 +90,7 @@ pub(crate) fn encode(state: &Snapshot, first_wal: u64, custody: Option<Custody>)
     Ok(out)
 }
 
-/// The state, and the number of the first file of the write-ahead log that follows it.
-pub(crate) fn decode(file: &[u8], path: &Path, store: &Arc<SegmentStore>) -> Result<(Snapshot, u64)> {
+pub(crate) fn decode(file: &[u8], path: &Path, store: &Arc<SegmentStore>) -> Result<Decoded> {
     restore(verified(file, path)?, store).map_err(|error| error.in_file(path))
 }
 
@@ -108,9 +119,10 @@ fn version(file: &[u8]) -> Option<(u32, usize)> {
     Some((line.strip_prefix(MAGIC)?.parse().ok()?, line.len() + 1))
 }
 
-fn restore(mut cursor: Cursor<'_>, store: &Arc<SegmentStore>) -> Result<(Snapshot, u64)> {
+fn restore(mut cursor: Cursor<'_>, store: &Arc<SegmentStore>) -> Result<Decoded> {
     let header: Header = cursor.header()?;
     let mut state = Snapshot { next_stream_id: header.next_stream_id, ..Snapshot::default() };
+    let mut pages = Pages::default();
     for stored in header.streams {
         let tail = cursor.batch()?;
         let own_columns: Vec<usize> = (0..tail.num_columns().saturating_sub(1)).collect();
@@ -120,8 +132,9 @@ fn restore(mut cursor: Cursor<'_>, store: &Arc<SegmentStore>) -> Result<(Snapsho
         stream.next_position = stored.next_position;
         stream.horizon_ms = stored.horizon_ms;
         stream.settled_position = stored.settled_position;
+        let summaries = pages.read(store, stored.segments)?;
         stream.segments =
-            Segments::new(stored.segments.into_iter().map(|each| Segment::existing(store, &shape, each)));
+            Segments::new(summaries.into_iter().map(|each| Segment::existing(store, &shape, each)));
         stream.extend_tail(&tail)?;
         stream.load_receipts = Receipts::from_bytes(cursor.bytes()?);
         stream.commit_receipts = Receipts::from_bytes(cursor.bytes()?);
@@ -130,5 +143,5 @@ fn restore(mut cursor: Cursor<'_>, store: &Arc<SegmentStore>) -> Result<(Snapsho
     for key in header.records {
         Arc::make_mut(&mut state.records).insert(key, Bytes::copy_from_slice(cursor.bytes()?));
     }
-    Ok((state, header.first_wal))
+    Ok(Decoded { state, first_wal: header.first_wal, pages })
 }

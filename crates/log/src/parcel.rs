@@ -76,7 +76,7 @@ impl Snapshot {
             None => SegmentStore::new(Files::scratch(), 0),
         };
         let mut counts = parts.into_iter();
-        let (mut state, _) = manifest::decode(cursor.bytes()?, Path::new("a parcel"), &store)?;
+        let mut state = manifest::decode(cursor.bytes()?, Path::new("a parcel"), &store)?.state;
         for stream in Arc::make_mut(&mut state.streams).values_mut().map(Arc::make_mut) {
             let restore = |(segment, count): (&Arc<Segment>, usize)| {
                 if count == 0 {

@@ -11,7 +11,7 @@ use crate::envelope::Cursor;
 use crate::error::{Error, Result};
 use crate::files::{Area, Files};
 use crate::ledger::Ledger;
-use crate::manifest;
+use crate::manifest::{self, Decoded};
 use crate::segment::{SegmentFile, SegmentStore};
 use crate::snapshot::Snapshot;
 use crate::wal::{self, Wal};
@@ -96,7 +96,7 @@ pub(crate) struct Replayed {
 impl Opened {
     fn new(store: &Arc<SegmentStore>, generation: u64) -> Result<Self> {
         let (path, bytes) = store.files.get(Area::Manifests, generation)?;
-        let (state, first_wal) = manifest::decode(&bytes, &path, store)?;
+        let Decoded { state, first_wal, .. } = manifest::decode(&bytes, &path, store)?;
         Self::after(store, state, first_wal)
     }
 

@@ -3,7 +3,7 @@
 //! | Object | Holds |
 //! |---|---|
 //! | `manifest` | The state in force, and who may replace it. It is only ever written conditionally: see [`tenure`] |
-//! | `segments/N.parquet` | Written once. No two writers use the same `N` |
+//! | `segments/N.parquet` | A segment, or one of the manifest's [pages](crate::pages). Written once. No two writers use the same `N` |
 //! | `readers/G-…` | The [`lease`] of a process that still reads generation `G` of the manifest |
 //! | `probe` | Shows whether the server honours conditions |
 
@@ -44,6 +44,8 @@ pub struct BucketOptions {
     /// Whether to fence off a writer that has not closed the store, and to set aside local commits that the
     /// history in the bucket has passed by. Otherwise either is an error.
     pub take_over: bool,
+    /// Whether whoever took over has read again all that the bucket lacked, so that such commits are dropped instead.
+    pub is_reproducible: bool,
     /// What to use in place of the environment's `AWS_*` variables.
     pub settings: BucketSettings,
 }
@@ -56,6 +58,7 @@ impl BucketOptions {
         publish_interval: Duration::from_secs(2),
         grace: Duration::from_secs(15 * 60),
         take_over: false,
+        is_reproducible: false,
         settings: BucketSettings(Vec::new()),
     };
 

@@ -19,7 +19,7 @@ use super::tenure::{Custody, MANIFEST, Tenure};
 use crate::error::{Error, Result};
 use crate::files::{Area, Files};
 use crate::ledger::Ledger;
-use crate::manifest;
+use crate::manifest::{self, Decoded};
 use crate::recovery::{FIRST, Opened, Recovered};
 use crate::segment::SegmentStore;
 use crate::snapshot::Snapshot;
@@ -32,8 +32,7 @@ const ATTEMPTS_MAX: usize = 100;
 /// The manifest in force.
 #[derive(Default)]
 struct Found {
-    state: Snapshot,
-    first_wal: u64,
+    manifest: Decoded,
     custody: Custody,
     tag: Option<Tag>,
 }
@@ -44,7 +43,7 @@ pub(crate) fn open_for_reading(location: &Path, options: &BucketOptions) -> Resu
     let store = SegmentStore::in_bucket(Files::scratch(), segments.clone());
     let found = find(&segments.client, &store)?.ok_or_else(|| Error::Missing(location.to_owned()))?;
     segments.pin(found.custody.generation);
-    Ok(found.state)
+    Ok(found.manifest.state)
 }
 
 /// Becomes the store's one writer, creating it if need be.
@@ -62,11 +61,14 @@ pub(crate) fn open_for_writing(location: &Path, options: &BucketOptions) -> Resu
         (SegmentStore::in_bucket(files, segments.clone()), Tenure::new(segments.clone()));
 
     for _ in 0..ATTEMPTS_MAX {
-        let Found { state, first_wal, custody, tag } = match find(client, &store)? {
-            Some(found) => found,
-            None if is_vacant(client)? => Found { first_wal: FIRST, ..Found::default() },
-            None => continue,
-        };
+        let Found { manifest: Decoded { state, first_wal, pages }, custody, tag } =
+            match find(client, &store)? {
+                Some(found) => found,
+                None if is_vacant(client)? => {
+                    Found { manifest: Decoded { first_wal: FIRST, ..Decoded::default() }, ..Found::default() }
+                }
+                None => continue,
+            };
         let tenures = store.files.get_note(TENURES)?;
         let is_continued = tenures.lines().any(|name| name == custody.writer)
             && store.files.list(Area::Wal)?.contains(&first_wal);
@@ -77,16 +79,17 @@ pub(crate) fn open_for_writing(location: &Path, options: &BucketOptions) -> Resu
             probe(client)?;
         }
         if !is_continued {
-            begin_wal(&store.files, first_wal, &folder, location, options.take_over)?;
+            begin_wal(&store.files, first_wal, &folder, location, options)?;
         }
         let earlier = if is_continued { &tenures } else { "" };
         store.files.put_note(TENURES, &format!("{earlier}{}\n", tenure.name))?;
         // Damage must show while the bucket is still as it was.
         let replayed = Opened::after(&store, state.clone(), first_wal)?.replay(&store)?;
 
-        (tenure.epoch, tenure.tag) = (custody.epoch + 1, tag);
+        (tenure.epoch, tenure.tag, tenure.pages) = (custody.epoch + 1, tag, pages);
         let own = tenure.custody(custody.generation + 1, true, custody.retired);
-        match tenure.publish(manifest::encode(&state, first_wal, Some(own.clone()))?.into()) {
+        match tenure.publish(manifest::encode(&state, first_wal, Some((own.clone(), &tenure.pages)))?.into())
+        {
             Err(Error::Fenced(_)) => continue,
             published => published?,
         }
@@ -106,8 +109,8 @@ fn find(client: &Client, store: &Arc<SegmentStore>) -> Result<Option<Found>> {
         return Ok(None);
     };
     let path = client.path(MANIFEST);
-    let (state, first_wal) = manifest::decode(&bytes, &path, store)?;
-    Ok(Some(Found { state, first_wal, custody: manifest::custody(&bytes, &path)?, tag: Some(tag) }))
+    let manifest = manifest::decode(&bytes, &path, store)?;
+    Ok(Some(Found { manifest, custody: manifest::custody(&bytes, &path)?, tag: Some(tag) }))
 }
 
 /// Whether a prefix that had no manifest still has none. It must have nothing else either.
@@ -148,16 +151,22 @@ fn local_folder(client: &Client, options: &BucketOptions) -> Result<PathBuf> {
 }
 
 /// Replaces a write-ahead log that does not follow the manifest by an empty one that does.
-fn begin_wal(files: &Files, first_wal: u64, folder: &Path, location: &Path, take_over: bool) -> Result<()> {
+fn begin_wal(
+    files: &Files,
+    first_wal: u64,
+    folder: &Path,
+    location: &Path,
+    options: &BucketOptions,
+) -> Result<()> {
     let numbers = files.list(Area::Wal)?;
     let mut has_commits = false;
     for &number in &numbers {
         has_commits |= !files.get(Area::Wal, number)?.1.is_empty();
     }
-    if has_commits && !take_over {
+    if has_commits && !options.take_over {
         return Err(Error::Diverged { location: location.to_owned(), wal: files.folder(Area::Wal) });
     }
-    if has_commits {
+    if has_commits && !options.is_reproducible {
         // Behind an empty manifest the commits are a store of their own, which can be queried.
         let path = folder.join(format!("set-aside-{}", super::now_ms()));
         let (aside, _lock) = Files::for_writing(&path)?;

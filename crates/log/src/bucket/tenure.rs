@@ -17,6 +17,7 @@ use super::{lease, unique_name};
 use crate::error::{Error, Result};
 use crate::files::Area;
 use crate::manifest;
+use crate::pages::Pages;
 
 pub(super) const MANIFEST: &str = "manifest";
 /// Each epoch has this many numbers for segments.
@@ -53,6 +54,8 @@ pub(crate) struct Tenure {
     pub(super) epoch: u64,
     /// That of the manifest as it was last seen. `None` if there was none.
     pub(super) tag: Option<Tag>,
+    /// Those that the next manifest can name.
+    pub pages: Pages,
     /// No retired segment is looked at before then.
     next_sweep: Instant,
     confirmed: Instant,
@@ -65,6 +68,7 @@ impl Tenure {
             name: unique_name(),
             epoch: 0,
             tag: None,
+            pages: Pages::default(),
             next_sweep: Instant::now(),
             confirmed: Instant::now(),
         }

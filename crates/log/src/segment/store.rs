@@ -58,13 +58,13 @@ impl SegmentStore {
     }
 
     /// A file that a manifest or the write-ahead log names.
-    pub(super) fn existing(self: &Arc<Self>, number: u64, footer: Extent) -> Arc<SegmentFile> {
+    pub fn existing(self: &Arc<Self>, number: u64, footer: Extent) -> Arc<SegmentFile> {
         self.reserve_number(number);
         Arc::new(SegmentFile { store: self.clone(), number, footer, is_kept: true.into() })
     }
 
     /// Writes and syncs a file. It is removed when dropped, unless [`SegmentFile::keep`] is called.
-    pub(super) fn create(self: &Arc<Self>, bytes: Bytes, footer: Extent) -> Result<Arc<SegmentFile>> {
+    pub fn create(self: &Arc<Self>, bytes: Bytes, footer: Extent) -> Result<Arc<SegmentFile>> {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         let file = SegmentFile { store: self.clone(), number, footer, is_kept: false.into() };
         match &self.bucket {
@@ -93,7 +93,7 @@ impl Drop for Reservation {
     }
 }
 
-/// One Parquet file. It is not removed while this value lives.
+/// One Parquet file, or a [page](crate::pages), all of which is its footer. It is not removed while this value lives.
 pub(crate) struct SegmentFile {
     store: Arc<SegmentStore>,
     pub number: u64,
@@ -114,7 +114,7 @@ impl SegmentFile {
         }
     }
 
-    pub(super) fn expect(&self) {
+    pub fn expect(&self) {
         if let Some(bucket) = &self.store.bucket {
             bucket.expect(self.number, self.footer);
         }
@@ -157,6 +157,10 @@ impl SegmentFile {
             .flat_map(|group| &group.chunks)
             .try_for_each(|it| check(it.extent).map(drop))?;
         if bytes.starts_with(MAGIC) { Ok(()) } else { Err(Error::damaged(&self.path(), "it is not Parquet")) }
+    }
+
+    pub fn footer_bytes(&self) -> Result<Bytes> {
+        self.verified(&self.source()?, self.footer)
     }
 
     fn open(&self) -> Result<Arc<OpenFile>> {

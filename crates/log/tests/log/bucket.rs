@@ -28,6 +28,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_request_that_stalls_is_made_again,
         a_reader_keeps_its_segments_beyond_the_grace_period,
         the_cache_is_used_bounded_and_not_trusted,
+        a_long_history_leaves_the_manifest_small,
         damage_is_named,
         what_cannot_be_a_store_is_refused,
     ]
@@ -174,15 +175,20 @@ fn a_crash_loses_nothing_while_the_local_folder_lasts(s3: &S3) {
 fn a_stale_log_is_neither_replayed_nor_dropped(s3: &S3) {
     let machine = Machine::new(s3);
     let _killed = machine.half_published();
-    let stale = machine.crashed();
+    let (stale, mut member) = (machine.crashed(), machine.crashed().taking_over());
     append(&Machine::new(s3).taking_over().open().unwrap(), "s", &events(50..55));
 
     assert!(matches!(stale.open(), Err(Error::Diverged { .. })));
     let stale = stale.taking_over();
     assert_eq!(stored(&stale.open().unwrap(), "s"), [events(0..10), events(50..55)].concat());
     let is_aside = |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().starts_with("set-aside");
-    let aside = files(&files(&stale.folder, "stores")[0], "").into_iter().find(is_aside).unwrap();
-    assert_eq!(stored(&Log::open_read_only(aside).unwrap(), "s"), events(10..20));
+    let aside =
+        |machine: &Machine| files(&files(&machine.folder, "stores")[0], "").into_iter().find(is_aside);
+    assert_eq!(stored(&Log::open_read_only(aside(&stale).unwrap()).unwrap(), "s"), events(10..20));
+
+    member.options.bucket.is_reproducible = true;
+    assert_eq!(stored(&member.open().unwrap(), "s"), [events(0..10), events(50..55)].concat());
+    assert_eq!(aside(&member), None);
 }
 
 fn of_writers_that_start_at_once_one_wins(s3: &S3) {
@@ -297,6 +303,34 @@ fn the_cache_is_used_bounded_and_not_trusted(s3: &S3) {
     let blocked = Machine::new(s3);
     fs::write(blocked.folder.path().join("pieces"), "").unwrap();
     fetches(&blocked);
+}
+
+fn a_long_history_leaves_the_manifest_small(s3: &S3) {
+    let writer = || {
+        let mut machine = Machine::new(s3).with(|bucket| bucket.grace = Duration::ZERO);
+        machine.options.segment_rows = 1;
+        machine
+    };
+    // How many pages and other segments the manifest names, once the bucket has no more objects than it needs.
+    let named = |segments: usize| {
+        let manifest = String::from_utf8_lossy(&s3.get("store/manifest")).into_owned();
+        let [pages, others] = ["\"page\":", "\"file\":"].map(|key| manifest.matches(key).count());
+        eventually("only what is named", || s3.keys("store/segments/").len() == segments + pages);
+        (pages, others)
+    };
+    let (first, all) = (writer(), events(0..520));
+    let log = first.open().unwrap();
+    load(&log, "s", &all, LoadOptions::default());
+    log.close().unwrap();
+    assert_eq!(named(520), (1, 264));
+
+    // The next writer keeps the page, until retention takes some of its segments.
+    let second = writer();
+    let log = second.open().unwrap();
+    assert_eq!(named(520), (1, 264));
+    log.expire([("s", 5)]).unwrap();
+    assert_eq!(named(515), (1, 259));
+    assert_eq!(stored(&Machine::new(s3).read(), "s"), all[5..]);
 }
 
 fn damage_is_named(s3: &S3) {

@@ -75,7 +75,7 @@ impl Member {
             name: name.to_owned(),
             membership,
             location: settings.data.clone(),
-            bucket: BucketOptions { take_over: true, ..settings.bucket() },
+            bucket: BucketOptions { take_over: true, is_reproducible: true, ..settings.bucket() },
             planning,
             memory: Store::scratch().with_memory_limit(Limits::new(settings).memory_bytes),
             pipeline,
