@@ -32,6 +32,7 @@ fn long_and_deep_queries_are_refused() {
     let defined = numbered(101, |n| format!("CREATE VIEW v{n} AS SELECT 1;"));
     let named = numbered(100, |n| format!(", v{}", n + 1));
     let windows = numbered(65, |n| format!("FROM NAMED WINDOW <w{n}> ON <s> [RANGE 1] "));
+    let doubled = nested("(SELECT a + a AS a FROM ", ")", 38).replace('1', "(SELECT random() AS a)");
     let exists = nested("FILTER EXISTS { ?s ?p ?o OPTIONAL { ?o ?p ?s } ", "}", 25).replace('1', "");
     for (language, text, limit) in [
         ("sql", format!("SELECT {}", nested("(", ")", 5000)), "more than 40 deep"),
@@ -39,6 +40,7 @@ fn long_and_deep_queries_are_refused() {
         ("sql", format!("SELECT {}", nested("CAST(", " + AS INT)", 38)), "more than 12 deep"),
         ("sql", format!("SELECT {}", nested("coalesce(", ", 1)", 38)), "more than 12 deep"),
         ("sql", format!("SELECT {}", nested("(", " BETWEEN 1 AND 2)", 38)), "more than 12 deep"),
+        ("sql", format!("SELECT * FROM {doubled} WHERE a > 0"), "more than 100000 parts"),
         ("sql", format!("SELECT {}", chain(" + 1")), "more than 500 operators"),
         ("sql", format!("SELECT {}", chain(" = 1 OR 1")), "more than 500 operators"),
         ("sql", format!("SELECT {}", chain(" RLIKE 'a'")), "more than 500 operators"),
@@ -88,6 +90,8 @@ fn a_function_cannot_fill_the_memory() {
         "generate_series(TIMESTAMP '2000-01-01', TIMESTAMP '2100-01-01', INTERVAL '1 millisecond')",
         "repeat('ab', 1000000000)",
         "lpad('', 2000000000)",
+        "replace(repeat('a', 100000), 'a', repeat('b', 100000))",
+        "regexp_replace(repeat('a', 100000), '', repeat('b', 100000), 'g')",
         "list_repeat(1, 2000000000)",
         "array_resize([1], 2000000000)",
     ] {
@@ -96,6 +100,9 @@ fn a_function_cannot_fill_the_memory() {
     let small =
         ask(&server, "sql", "SELECT range(1, 6, 2) AS r, lpad('7', 3, '0') AS p, repeat(NULL, 2) AS n");
     assert_eq!(small.lines(), [json!({"r": [1, 3, 5], "p": "007", "n": Value::Null})]);
+    let seldom = "SELECT sum(length(replace(lpad('x', n), 'x', repeat('y', 1000)))) AS n
+        FROM (SELECT unnest(range(100000, 100005)) AS n)";
+    assert_eq!(ask(&server, "sql", seldom).lines(), [json!({"n": 505_005})]);
 }
 
 fn a_query_ends_at_its_timeout() {

@@ -2,6 +2,7 @@
 
 mod context;
 mod error;
+mod inlining;
 mod markers;
 mod names;
 mod node;
@@ -57,6 +58,7 @@ pub(crate) fn plan(select: &Select, catalog: &dyn Catalog) -> Result<Logical, Co
 }
 
 fn optimise(plan: LogicalPlan) -> Result<Logical> {
+    inlining::check(&plan)?;
     let mut reads_clock = false;
     let is_clock = |value: &Expr| {
         Ok(

@@ -4,16 +4,25 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::cast;
 use arrow::compute::kernels::length::length;
+use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit};
 use bifrons_engine::Result;
 use datafusion::common::exec_err;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
 use itertools::izip;
 
-const LIMITED: [&str; 7] =
-    ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series"];
+const LIMITED: [&str; 9] = [
+    "replace",
+    "regexp_replace",
+    "repeat",
+    "lpad",
+    "rpad",
+    "array_repeat",
+    "array_resize",
+    "range",
+    "generate_series",
+];
 /// What one call may make for a batch of rows.
 const MADE_BYTES_MAX: usize = 256 << 20;
 const ITEM_BYTES: f64 = 8.0;
@@ -45,15 +54,37 @@ impl ScalarUDFImpl for Limited {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         // Arguments that cannot be measured are null or wrong, which is the function's own affair.
-        if made_bytes(self.name(), &call.args).is_some_and(|bytes| bytes > MADE_BYTES_MAX as f64) {
-            let limit_mib = MADE_BYTES_MAX >> 20;
-            return exec_err!("{} would make more than the limit of {limit_mib} MiB at once", self.name());
+        if made_bytes(self.name(), &call.args).is_none_or(|bytes| bytes <= MADE_BYTES_MAX as f64) {
+            return self.0.invoke_with_args(call);
         }
-        self.0.invoke_with_args(call)
+        let limit_mib = MADE_BYTES_MAX >> 20;
+        let excess =
+            || exec_err!("{} could make more than the limit of {limit_mib} MiB at once", self.name());
+        if call.number_rows <= 1 || !self.name().ends_with("replace") {
+            return excess();
+        }
+        // Few texts match as often as they could, which half of them at a time can safely show.
+        let half = |start, number_rows| {
+            let slice = |argument: &ColumnarValue| match argument {
+                ColumnarValue::Array(column) => column.slice(start, number_rows).into(),
+                scalar => scalar.clone(),
+            };
+            let args = call.args.iter().map(slice).collect();
+            self.invoke_with_args(ScalarFunctionArgs { args, number_rows, ..call.clone() })?
+                .into_array(number_rows)
+        };
+        let middle = call.number_rows / 2;
+        let (first, second) = (half(0, middle)?, half(middle, call.number_rows - middle)?);
+        if first.to_data().get_slice_memory_size()? + second.to_data().get_slice_memory_size()?
+            > MADE_BYTES_MAX
+        {
+            return excess();
+        }
+        Ok(concat(&[&first, &second])?.into())
     }
 }
 
-/// About how large a result will be.
+/// About how large a result will be. For a replacement, it is the most that it can be.
 fn made_bytes(function: &str, arguments: &[ColumnarValue]) -> Option<f64> {
     let columns = ColumnarValue::values_to_arrays(arguments).ok()?;
     let sum = |column| Some(numbers(column)?.iter().map(|number| number.max(0.0)).sum::<f64>());
@@ -61,6 +92,10 @@ fn made_bytes(function: &str, arguments: &[ColumnarValue]) -> Option<f64> {
         ("repeat", [texts, counts]) => {
             let rows = izip!(numbers(&length(texts).ok()?)?, numbers(counts)?);
             rows.map(|(bytes, count)| bytes * count.max(0.0)).sum()
+        }
+        ("replace" | "regexp_replace", [texts, _, replacements, ..]) => {
+            let rows = izip!(numbers(&length(texts).ok()?)?, numbers(&length(replacements).ok()?)?);
+            rows.map(|(bytes, each)| ((bytes + 1.0) * (each + 1.0)).max(0.0)).sum()
         }
         ("lpad" | "rpad", [_, lengths, ..]) => sum(lengths)?,
         ("array_repeat", [items, counts]) => {
