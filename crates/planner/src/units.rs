@@ -262,6 +262,8 @@ impl Leaf<'_> {
     fn wish(&self, sketch: Option<Sketch>) -> Summary {
         /// The share of its cost without a summary that a learnt query gives for panes that suit finer steps too.
         const FOR_FINER_STEPS: f64 = 0.02;
+        /// The share of its least cost that it gives for shorter edges, so that it needs no new backfill if it speeds up.
+        const FOR_MORE_RUNS: f64 = 0.03;
         let (work, scan) = (Work { sketch, ..self.work }, self.scan);
         let has_levels = sketch.is_some() || work.aggregate.kind == Kind::Accumulator;
         let summary = |width_ms: i64| {
@@ -287,10 +289,12 @@ impl Leaf<'_> {
         let widths = LADDER_MS.into_iter().filter(fits).chain(grain_ms).map(summary);
         let mut priced: Vec<_> = widths.map(|summary| (cost(&summary), summary)).collect();
         let raw_ns = scan.events(work.pace.read_ms(scan)) * scan.row_ns(work.costs);
-        let is_generous = is_learnt && grain_ms.is_some();
-        let slack =
-            if is_generous { FOR_FINER_STEPS * work.pace.runs_per_s * raw_ns / NS_PER_MS } else { 0.0 };
         let least = priced.iter().map(|priced| priced.0).fold(f64::INFINITY, f64::min);
+        let slack = match grain_ms {
+            _ if !is_learnt => 0.0,
+            Some(_) => FOR_FINER_STEPS * work.pace.runs_per_s * raw_ns / NS_PER_MS,
+            None => FOR_MORE_RUNS * least,
+        };
         priced.swap_remove(priced.iter().position(|priced| priced.0 <= least + slack).unwrap_or(0)).1
     }
 

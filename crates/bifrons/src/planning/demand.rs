@@ -5,14 +5,14 @@ use std::sync::Weak;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use bifrons_engine::summaries::{Decision, Outline};
+use bifrons_engine::summaries::{Decision, Outline, Stored};
 use bifrons_engine::{Options, Span, Streams, Window};
-use bifrons_planner::{Arrival, Goals, Query, Recurrence, Steps};
+use bifrons_planner::{Arrival, Goals, Method, Query, Recurrence, Steps};
 use itertools::Itertools;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Recompile;
-use super::facts::{self, Facts};
+use super::facts::{self, Facts, length_ms};
 
 /// A query is learnt when it has run this often.
 const REPEATS: u32 = 3;
@@ -183,6 +183,19 @@ impl Demand {
         let earlier =
             self.query.aggregates.iter().take(target).map(|aggregate| aggregate.scans.len()).sum::<usize>();
         self.asked.get(earlier).copied().unwrap_or(Span::NEVER)
+    }
+
+    /// Whether `next` has a summary that is still being built to replace one in use. Runs should not wait for that.
+    pub fn is_ahead_of(&self, next: &Chosen) -> bool {
+        let pairs = self.chosen.iter().flat_map(|chosen| chosen.decisions.iter().zip(&next.decisions));
+        pairs.enumerate().any(|(target, (now, next))| {
+            let served_ms = |stored: &Stored| length_ms(stored.covered().intersect(self.asked_of(target)));
+            let both =
+                now.stored.as_ref().zip(next.stored.as_ref()).filter(|_| next.choice.method == Method::Kept);
+            both.is_some_and(|(now, next)| {
+                served_ms(now) - served_ms(next) > 2 * next.summary().layout.width_ms
+            })
+        })
     }
 
     /// Plans without a summary for a target, until its facts are next observed.

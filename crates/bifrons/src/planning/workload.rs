@@ -116,7 +116,10 @@ impl Planning {
 
         let mut workload = self.workload.lock();
         for (key, chosen) in keys.iter().zip(chosen) {
-            let Some(demand) = workload.demands.get_mut(key) else { continue };
+            let Some(demand) = workload.demands.get_mut(key).filter(|demand| !demand.is_ahead_of(&chosen))
+            else {
+                continue;
+            };
             if demand.chosen.as_ref().is_some_and(|before| !before.is_like(&chosen)) {
                 demand.measured_ms = None;
                 demand
