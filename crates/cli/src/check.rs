@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use bifrons::{Store, time};
+use bifrons::{BucketOptions, Store, time};
 use clap::Args;
 use indicatif::HumanBytes;
 use miette::{Result, miette};
@@ -23,7 +23,8 @@ pub struct Check {
 
 impl Check {
     pub fn check(self) -> Result<()> {
-        let verified = Store::open_read_only(&self.data)?.verify()?;
+        let uncached = BucketOptions { cache_bytes: 0, ..BucketOptions::DEFAULT };
+        let verified = Store::open_read_only_with(&self.data, &uncached)?.verify()?;
         for damage in &verified.damaged {
             let (first, last) = (time::format(damage.time_span.0), time::format(damage.time_span.1));
             let events = count(damage.events as u64, "event");

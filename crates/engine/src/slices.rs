@@ -23,7 +23,7 @@ const ROWS: f64 = 262_144.0;
 const WINDOWS: f64 = 8.0;
 /// …unless that is more than this. It never takes in less than its windows hold.
 const EVENTS_MAX: f64 = 8_000_000.0;
-/// How many events a slice takes in at least for each row that it recalls from before.
+/// How many events a slice takes in at least for each row that it recalls from before, unless they make many rows.
 const RECALLED: f64 = 4.0;
 /// The instants of a slice, where each has a row.
 const INSTANTS_MAX: i64 = 1 << 20;
@@ -124,7 +124,7 @@ impl Slices {
             .min(self.share * 1.01)
             .max(held)
             .max(self.allowed * self.thinning)
-            .max(RECALLED * self.recalled.load(Relaxed) as f64)
+            .max(RECALLED * self.recalled.load(Relaxed) as f64 * self.allowed / EVENTS)
     }
 }
 

@@ -1,8 +1,8 @@
 //! All runs of one shape: the same aggregates over the same kind of window, whatever the bounds and the labels.
 
 use std::hash::Hash;
-use std::sync::Weak;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bifrons_engine::summaries::{Decision, Outline, Stored};
@@ -62,7 +62,7 @@ impl Chosen {
     /// Whether a run would do the same under both.
     pub fn is_like(&self, other: &Self) -> bool {
         let essence = |Decision { choice, stored }: &Decision| {
-            (choice.method, choice.sketch, choice.is_direct, stored.as_ref().map(std::sync::Arc::as_ptr))
+            (choice.method, choice.sketch, choice.is_direct, stored.as_ref().map(Arc::as_ptr))
         };
         self.steps == other.steps
             && self.decisions.iter().map(essence).eq(other.decisions.iter().map(essence))
@@ -186,7 +186,7 @@ impl Demand {
     }
 
     /// Whether `next` has a summary that is still being built to replace one in use. Runs should not wait for that.
-    pub fn is_ahead_of(&self, next: &Chosen) -> bool {
+    pub fn is_ahead_of(&self, next: &Chosen, shelved: &[Arc<Stored>]) -> bool {
         let pairs = self.chosen.iter().flat_map(|chosen| chosen.decisions.iter().zip(&next.decisions));
         pairs.enumerate().any(|(target, (now, next))| {
             let served_ms = |stored: &Stored| length_ms(stored.covered().intersect(self.asked_of(target)));
@@ -194,6 +194,7 @@ impl Demand {
                 now.stored.as_ref().zip(next.stored.as_ref()).filter(|_| next.choice.method == Method::Kept);
             both.is_some_and(|(now, next)| {
                 served_ms(now) - served_ms(next) > 2 * next.summary().layout.width_ms
+                    && shelved.iter().any(|own| Arc::ptr_eq(own, now))
             })
         })
     }

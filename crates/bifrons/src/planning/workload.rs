@@ -114,9 +114,11 @@ impl Planning {
             .filter_map(|(kept, (query, target))| Job::new(self.shelf()?, kept, keys[query], target))
             .collect();
 
+        let shelved = self.shelf().map(Shelf::all).unwrap_or_default();
         let mut workload = self.workload.lock();
         for (key, chosen) in keys.iter().zip(chosen) {
-            let Some(demand) = workload.demands.get_mut(key).filter(|demand| !demand.is_ahead_of(&chosen))
+            let Some(demand) =
+                workload.demands.get_mut(key).filter(|demand| !demand.is_ahead_of(&chosen, &shelved))
             else {
                 continue;
             };

@@ -86,9 +86,12 @@ impl Native {
         Some(Self { function, argument, second: second.map(|value| (value.clone(), Kind::Float)) })
     }
 
-    /// `first_value` in the order of one key, if it passes over nulls, as it does when it stands for `max_by`.
+    /// `first_value` in the order of one key and then of the value, if it passes over nulls, as it does when it stands for `max_by`.
     fn best(call: &AggregateFunctionParams, schema: &DFSchema) -> Option<Self> {
-        let ([value], [by]) = (&call.args[..], &call.order_by[..]) else { return None };
+        let ([value], [by, ties @ ..]) = (&call.args[..], &call.order_by[..]) else { return None };
+        if ties.iter().any(|tie| tie.asc || tie.expr != *value) {
+            return None;
+        }
         let mut conditions = call.filter.as_deref().map(split_conjunction).unwrap_or_default();
         let guards = [value, &by.expr].map(|own| own.clone().is_not_null());
         for (own, guard) in [value, &by.expr].into_iter().zip(&guards) {

@@ -8,6 +8,8 @@ use datafusion::common::plan_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+use crate::syntax::REPEATING;
+
 const INLINED_PARTS_MAX: usize = 100_000;
 
 pub(super) fn check(plan: &LogicalPlan) -> Result<()> {
@@ -28,15 +30,7 @@ fn sizes(plan: &LogicalPlan) -> Result<HashMap<String, usize>> {
         }
     }
     let size = |value: &Expr| {
-        let (mut written, mut inlined) = (0, 0);
-        value.apply(|part| {
-            match part {
-                Expr::Column(column) => inlined += below.get(&column.name).unwrap_or(&0),
-                Expr::Alias(_) => {}
-                _ => written += 1,
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
+        let Parts { written, inlined } = Parts::of(value, &below)?;
         if inlined > INLINED_PARTS_MAX && written > 0 {
             return plan_err!(
                 "an expression has more than {INLINED_PARTS_MAX} parts, with the columns that it reads written out"
@@ -51,4 +45,33 @@ fn sizes(plan: &LogicalPlan) -> Result<HashMap<String, usize>> {
         }
         _ => below,
     })
+}
+
+struct Parts {
+    written: usize,
+    /// Those of the columns that it reads.
+    inlined: usize,
+}
+
+impl Parts {
+    fn of(value: &Expr, columns: &HashMap<String, usize>) -> Result<Self> {
+        let (written, inlined, copies) = match value {
+            Expr::Column(column) => (0, columns.get(&column.name).copied().unwrap_or(0), 0),
+            Expr::Alias(_) => (0, 0, 1),
+            // These are rewritten with their arguments twice.
+            Expr::Between(_) => (1, 0, 2),
+            Expr::ScalarFunction(call) if REPEATING.contains(&call.name()) => (1, 0, 2),
+            _ => (1, 0, 1),
+        };
+        let mut all = Self { written, inlined };
+        value.apply_children(|argument| {
+            let own = Self::of(argument, columns)?;
+            all = Self {
+                written: all.written + copies * own.written,
+                inlined: all.inlined + copies * own.inlined,
+            };
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(all)
+    }
 }

@@ -79,6 +79,7 @@ fn optimise(plan: LogicalPlan) -> Result<Logical> {
     let plan = Optimizer::with_rules(rules).optimize(plan, &context(), |_, _| {})?;
     let plan =
         Optimizer::with_rules(last).optimize(plan, &context().with_skip_failing_rules(true), |_, _| {})?;
+    sizes::check_constants(&plan)?;
     Ok(Logical { plan, reads_clock })
 }
 

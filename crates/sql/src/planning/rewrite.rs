@@ -68,7 +68,7 @@ fn function(value: &Expr) -> Result<Option<String>> {
     let filter = call.filter.iter().map(|filter| format!(" AND ({filter})")).join("");
     let best = |value, by, order| {
         format!(
-            "first_value({value} ORDER BY {by} {order}) FILTER (WHERE ({value}) IS NOT NULL AND ({by}) IS NOT NULL{filter})"
+            "first_value({value} ORDER BY {by} {order}, {value} DESC) FILTER (WHERE ({value}) IS NOT NULL AND ({by}) IS NOT NULL{filter})"
         )
     };
     Ok(Some(match (name.as_str(), &inside(value, &name).unwrap_or_default()[..]) {

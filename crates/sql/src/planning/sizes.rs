@@ -8,8 +8,11 @@ use arrow::compute::kernels::length::length;
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit};
 use bifrons_engine::Result;
-use datafusion::common::exec_err;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{exec_err, plan_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
 use itertools::izip;
 
 const LIMITED: [&str; 9] = [
@@ -26,6 +29,20 @@ const LIMITED: [&str; 9] = [
 /// What one call may make for a batch of rows.
 const MADE_BYTES_MAX: usize = 256 << 20;
 const ITEM_BYTES: f64 = 8.0;
+
+/// Refuses a constant that is too large to be copied for each row of a batch.
+pub(super) fn check_constants(plan: &LogicalPlan) -> Result<()> {
+    const CONSTANT_BYTES_MAX: usize = 128 << 10;
+    let is_large = |part: &Expr| Ok(part.as_literal().is_some_and(|value| value.size() > CONSTANT_BYTES_MAX));
+    let is_at_fault = |node: &LogicalPlan| {
+        let has_rows = node.inputs().iter().any(|input| !matches!(input, LogicalPlan::EmptyRelation(_)));
+        Ok(has_rows && node.expressions().iter().any(|value| value.exists(is_large).unwrap_or(false)))
+    };
+    if plan.exists(is_at_fault)? {
+        return plan_err!("a constant beside a table takes more than {} KiB", CONSTANT_BYTES_MAX >> 10);
+    }
+    Ok(())
+}
 
 /// The function, under the limit if it needs one.
 pub(super) fn limited(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
@@ -54,7 +71,7 @@ impl ScalarUDFImpl for Limited {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         // Arguments that cannot be measured are null or wrong, which is the function's own affair.
-        if made_bytes(self.name(), &call.args).is_none_or(|bytes| bytes <= MADE_BYTES_MAX as f64) {
+        if !made_bytes(self.name(), &call.args).is_some_and(|bytes| bytes > MADE_BYTES_MAX as f64) {
             return self.0.invoke_with_args(call);
         }
         let limit_mib = MADE_BYTES_MAX >> 20;
@@ -88,6 +105,8 @@ impl ScalarUDFImpl for Limited {
 fn made_bytes(function: &str, arguments: &[ColumnarValue]) -> Option<f64> {
     let columns = ColumnarValue::values_to_arrays(arguments).ok()?;
     let sum = |column| Some(numbers(column)?.iter().map(|number| number.max(0.0)).sum::<f64>());
+    let item_bytes =
+        |items: &ArrayRef| Some(items.to_data().get_slice_memory_size().ok()? as f64 / items.len() as f64);
     Some(match (function, &columns[..]) {
         ("repeat", [texts, counts]) => {
             let rows = izip!(numbers(&length(texts).ok()?)?, numbers(counts)?);
@@ -98,10 +117,9 @@ fn made_bytes(function: &str, arguments: &[ColumnarValue]) -> Option<f64> {
             rows.map(|(bytes, each)| ((bytes + 1.0) * (each + 1.0)).max(0.0)).sum()
         }
         ("lpad" | "rpad", [_, lengths, ..]) => sum(lengths)?,
-        ("array_repeat", [items, counts]) => {
-            sum(counts)? * items.to_data().get_slice_memory_size().ok()? as f64 / items.len() as f64
-        }
-        ("array_resize", [_, lengths, ..]) | (_, [lengths]) => sum(lengths)? * ITEM_BYTES,
+        ("array_repeat", [items, counts]) => sum(counts)? * item_bytes(items)?,
+        ("array_resize", [_, lengths, items]) => sum(lengths)? * item_bytes(items)?.max(ITEM_BYTES),
+        ("array_resize", [_, lengths]) | (_, [lengths]) => sum(lengths)? * ITEM_BYTES,
         (_, [starts, stops, steps @ ..]) => {
             let steps = steps.first().map_or(Some(vec![1.0; starts.len()]), numbers)?;
             let rows = izip!(numbers(starts)?, numbers(stops)?, steps).filter(|&(.., step)| step != 0.0);

@@ -30,7 +30,8 @@ const REREAD: [Keyword; 14] = {
     ]
 };
 /// The functions that are rewritten with an argument twice, as `BETWEEN` is.
-const REPEATING: [&str; 8] = ["coalesce", "ifnull", "nvl", "nvl2", "max_by", "min_by", "arg_max", "arg_min"];
+pub(crate) const REPEATING: [&str; 8] =
+    ["coalesce", "ifnull", "nvl", "nvl2", "max_by", "min_by", "arg_max", "arg_min"];
 
 /// A bracket or a `CASE` that has not ended yet.
 #[derive(Default)]

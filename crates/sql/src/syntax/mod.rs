@@ -7,7 +7,7 @@ mod select;
 mod text;
 
 pub(crate) use self::extensions::{ASOF, EMIT_EMPTY, EMIT_WHEN, SESSION_KEYS, WINDOWS};
-pub(crate) use self::limits::TABLES_MAX;
+pub(crate) use self::limits::{REPEATING, TABLES_MAX};
 pub use self::script::{
     AlertDeclaration, Column, Script, Setting, SinkDeclaration, Statement, StreamDeclaration, View, Watched,
     parse,
