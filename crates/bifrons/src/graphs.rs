@@ -92,7 +92,7 @@ impl Store {
             }
         }
         match snapshot.stream(STATIC_STREAM).filter(|_| in_use.is_some()) {
-            Some(graphs) => copy(graphs, Span::ALWAYS, u64::MAX, &self.log, &earlier_name(graphs.id())),
+            Some(graphs) => copy(graphs, Span::ALWAYS, |_, _| true, &self.log, &earlier_name(graphs.id())),
             None => Ok(()),
         }
     }

@@ -15,11 +15,11 @@ use crate::load::receipt;
 use crate::records;
 
 /// The beginning of a file that a stream has, once decompressed.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Known {
     /// `None` if the file is one document, which can only change as a whole.
     bytes: Option<u64>,
-    hash: u128,
+    pub hash: u128,
     pub rows: u64,
 }
 
@@ -50,14 +50,26 @@ impl Known {
     pub fn growth(&self, path: &Path) -> Result<Growth, ReadError> {
         let name = path.display().to_string();
         let mut bytes = Input::open(path)?.decompressed().map_err(unreadable(&name))?;
-        if input::hash(Input::new(&name, bytes.by_ref().take(self.bytes.unwrap_or(u64::MAX))))? != self.hash {
+        self.compare(&name, &mut bytes)
+    }
+
+    /// Reads the known number of `bytes`, and one more.
+    fn compare(&self, name: &str, bytes: &mut impl Read) -> Result<Growth, ReadError> {
+        let mut beginning = Last { reader: bytes.by_ref().take(self.bytes.unwrap_or(u64::MAX)), byte: 0 };
+        if input::hash(Input::new(name, &mut beginning))? != self.hash {
             return Ok(Growth::Changed);
         }
-        Ok(if bytes.read(&mut [0]).map_err(unreadable(&name))? == 0 {
-            Growth::None
-        } else {
-            Growth::AtItsEnd
-        })
+        let (last, mut next) = (beginning.byte, [0]);
+        if bytes.read(&mut next).map_err(unreadable(name))? == 0 {
+            return Ok(Growth::None);
+        }
+        if ![last, next[0]].iter().any(|byte| b"\r\n".contains(byte)) {
+            return Err(ReadError::Usage(format!(
+                "the last line of {name} was incomplete when it was loaded, so the stream may have a wrong row; delete \
+                 the stream and load it again, or give the further rows a file of another name"
+            )));
+        }
+        Ok(Growth::AtItsEnd)
     }
 
     /// Whether an input that can be read only once begins with it, and that input again.
@@ -65,13 +77,27 @@ impl Known {
         let Some(bytes) = self.bytes else { return Ok((false, input)) };
         let set_aside = || {
             let (mut rest, mut beginning) = (input.decompressed()?, tempfile::tempfile()?);
-            io::copy(&mut rest.by_ref().take(bytes), &mut beginning)?;
+            io::copy(&mut rest.by_ref().take(bytes + 1), &mut beginning)?;
             beginning.rewind().map(|()| (beginning, rest))
         };
         let (mut beginning, rest) = set_aside().map_err(unreadable(name))?;
-        let hash = input::hash(Input::new(name, &beginning))?;
+        let growth = self.compare(name, &mut beginning)?;
         beginning.rewind().map_err(unreadable(name))?;
-        Ok((hash == self.hash, Input::new(name, beginning.chain(rest))))
+        Ok((growth != Growth::Changed, Input::new(name, beginning.chain(rest))))
+    }
+}
+
+/// Remembers the last byte that was read.
+struct Last<R> {
+    reader: R,
+    byte: u8,
+}
+
+impl<R: Read> Read for Last<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.reader
+            .read(buffer)
+            .inspect(|&count| self.byte = buffer[..count].last().copied().unwrap_or(self.byte))
     }
 }
 

@@ -153,7 +153,10 @@ impl Store {
         let may_repeat = several && !(is_new && starts.all_unique()) && !matches!(self.keep, Keep::Columns);
         for source in sources {
             let hash = if may_repeat { source.hash(input::hash)? } else { None };
-            if hash.map(receipt).is_some_and(|receipt| is_known(&receipt) || receipts.contains(&receipt)) {
+            if let Some(hash) =
+                hash.filter(|&hash| is_known(&receipt(hash)) || receipts.contains(&receipt(hash)))
+            {
+                source.file.into_iter().try_for_each(|file| filling.note_repeat(file, hash))?;
                 loaded.repeated.push(source.name);
                 continue;
             }
@@ -167,7 +170,7 @@ impl Store {
         if let Repeats::SameKey(key) = &options.repeats {
             receipts.push(key_receipt(key));
         }
-        let files = filling.files.clone();
+        let files = filling.notes();
         let outcome = filling.commit(bifrons_log::LoadOptions { receipts, replace: false })?;
         loaded.events = outcome.events;
         if outcome.repeated {
@@ -208,7 +211,7 @@ struct Filling<'a> {
     /// How many of the next rows the stream has already.
     known_rows: u64,
     /// The records of how much it has read of each file.
-    files: Vec<(String, Vec<u8>)>,
+    files: Vec<(String, Known)>,
     event_key: Vec<String>,
     seen_keys: HashSet<u128>,
     loader: Option<Loader>,
@@ -283,10 +286,24 @@ impl<'a> Filling<'a> {
     /// Ends a source, and notes how much has been read of its `file`.
     fn note(&mut self, file: Option<String>, summary: &Summary) {
         self.known_rows = 0;
-        if let Some(file) = file.filter(|_| summary.events > 0) {
-            let key = records::key(&records::files(self.stream), &file);
-            self.files.push((key, records::encode(&Known::of(summary))));
+        self.files.extend(file.filter(|_| summary.events > 0).map(|file| (file, Known::of(summary))));
+    }
+
+    /// Notes that `file` has a content that the stream has had, perhaps under another name.
+    fn note_repeat(&mut self, file: String, hash: u128) -> Result<()> {
+        let snapshot = self.store.log.snapshot();
+        if Known::find(&snapshot, self.stream, &file)?.is_none_or(|known| known.hash != hash) {
+            let stored = records::all::<Known>(&snapshot, &records::files(self.stream))?;
+            let same =
+                self.files.iter().chain(&stored).map(|(_, known)| *known).find(|known| known.hash == hash);
+            self.files.extend(same.map(|known| (file, known)));
         }
+        Ok(())
+    }
+
+    fn notes(&self) -> Vec<(String, Vec<u8>)> {
+        let kind = records::files(self.stream);
+        self.files.iter().map(|(file, known)| (records::key(&kind, file), records::encode(known))).collect()
     }
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -329,7 +346,7 @@ impl<'a> Filling<'a> {
 
     /// A load without rows leaves the stream as it is, or creates it empty.
     fn commit(self, options: bifrons_log::LoadOptions) -> Result<bifrons_log::Loaded> {
-        let (log, read) = (&self.store.log, &self.options.read);
+        let (log, read, notes) = (&self.store.log, &self.options.read, self.notes());
         // The stream gets all columns, in their order, and the load's rows are narrower.
         if let Some(schema) = read.table.schema.as_ref().filter(|_| read.projection.is_some()) {
             let no_rows = RecordBatch::new_empty(Arc::clone(schema));
@@ -340,7 +357,7 @@ impl<'a> Filling<'a> {
             log.loader(self.stream, existing.unwrap_or_else(|| quads_spec(Kind::Quads)))
         });
         let commit = |mut loader: Loader| {
-            self.files.into_iter().for_each(|(key, known)| loader.put(key, known));
+            notes.into_iter().for_each(|(key, known)| loader.put(key, known));
             Ok(loader.commit(options)?)
         };
         let Some((writer, _token)) = self.samples else { return commit(loader) };

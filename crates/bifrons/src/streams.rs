@@ -245,18 +245,25 @@ pub(crate) fn listed(streams: &Streams) -> Vec<&Arc<StreamView>> {
     all.sorted_by_key(|stream| stream.name()).dedup_by(|one, other| one.name() == other.name()).collect()
 }
 
-/// Makes the stream `name` of `log` hold the events of `source` before the position `end`: those of `times`, and
-/// perhaps others.
-pub(crate) fn copy(source: &StreamView, times: Span, end: u64, log: &Log, name: &str) -> Result<()> {
+/// Makes the stream `name` of `log` a copy of the parts of `source` that touch `times`. Of their events it has those
+/// whose time and position are `wanted`.
+pub(crate) fn copy(
+    source: &StreamView,
+    times: Span,
+    wanted: impl Fn(i64, u64) -> bool,
+    log: &Log,
+    name: &str,
+) -> Result<()> {
     let mut loader = log.loader(name, source.spec().clone());
-    let parts = source.parts(&PartFilter { time: times.since..=times.last(), ..PartFilter::default() });
-    for part in parts.iter().filter(|part| part.position_span().0 < end) {
+    for part in source.parts(&PartFilter { time: times.since..=times.last(), ..PartFilter::default() }) {
         let mut rows = part.read_all()?;
         let positions = rows.remove_column(rows.num_columns() - 1);
-        let is_early = BooleanArray::from_unary(positions.as_primitive::<Int64Type>(), |position| {
-            position.cast_unsigned() < end
-        });
-        loader.push(filter_record_batch(&rows, &is_early)?)?;
+        let (own, positions) =
+            (rows[TIME].as_primitive::<TimestampMillisecondType>(), positions.as_primitive::<Int64Type>());
+        let pairs = own.values().iter().zip(positions.values());
+        let is_wanted: BooleanArray =
+            pairs.map(|(&time, at)| Some(wanted(time, at.cast_unsigned()))).collect();
+        loader.push(filter_record_batch(&rows, &is_wanted)?)?;
     }
     Ok(loader.commit(bifrons_log::LoadOptions { receipts: Vec::new(), replace: true }).map(drop)?)
 }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use bifrons_log::{Kind, LoadOptions, Loader, Log, PartFilter, Result, Snapshot, StreamView};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
 
 use crate::index::{self, Index, SERIES_STREAM, generation};
@@ -34,7 +34,15 @@ impl Sweep {
         let (all, streams) = (index.select(&[]), metrics(&searched).cloned().collect_vec());
         let keys = all.iter().map(|(key, _)| *key).collect_vec();
         let mut is_present = walk::present(&streams, &keys, &(i64::MIN..=i64::MAX))?.into_iter();
-        let (used, unused): (Vec<_>, Vec<_>) = all.into_iter().partition(|_| is_present.next() == Some(true));
+        let (mut used, mut unused): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|_| is_present.next() == Some(true));
+        // A label is a column that queries may name, so one series stays for each.
+        let mut missing: HashSet<_> = index.names().into_iter().collect();
+        let mut has_missing =
+            |labels: &Labels| labels.iter().filter(|label| missing.remove(label.name())).count() > 0;
+        used.iter().for_each(|(_, labels)| _ = has_missing(labels));
+        let witnesses = unused.extract_if(.., |(_, labels)| has_missing(labels)).collect_vec();
+        used.extend(witnesses);
         if unused.is_empty() {
             return Ok(None);
         }

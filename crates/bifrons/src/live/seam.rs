@@ -14,7 +14,7 @@ use std::fmt;
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 use arrow::row::{RowConverter, SortField};
-use bifrons_engine::{Change, Events, Instants, Plan, Span, Streams};
+use bifrons_engine::{Change, Events, Instants, Plan, Span, Streams, Window};
 use bifrons_log::{Log, Snapshot};
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
@@ -74,25 +74,28 @@ impl Constants {
         Ok(false)
     }
 
-    /// What `plan` read at `instant_ms`. A stream that has been deleted since is empty.
+    /// What `plan` reads at `instant_ms`: its constant data as it was, and the rest as it is `now`. A stream that has
+    /// been deleted since is empty.
     fn streams(&self, plan: &Plan, instant_ms: i64, now: &Streams) -> Result<Streams> {
-        if let Some(streams) = &self.streams {
-            return Ok(streams.clone());
-        }
         let earlier = Log::scratch();
         for (name, &then) in &self.ends {
             let Some(stream) = now.get(name).filter(|it| then != Some((it.id(), it.next_position()))) else {
                 continue;
             };
+            let held = self.streams.as_ref().and_then(|streams| streams.get(name));
             let (source, end) = match then {
                 Some((id, end)) if id == stream.id() => (stream, end),
-                Some((id, _)) if let Some(kept) = now.get(&earlier_name(id)) => (kept, u64::MAX),
+                Some((id, _)) if let Some(kept) = held.or(now.get(&earlier_name(id))) => (kept, u64::MAX),
                 _ => (stream, 0),
             };
-            let read = plan.reaches().iter().filter(|reach| reach.stream == *name);
-            let times = read.map(|reach| reach.window.reads(Span::through(instant_ms, instant_ms)));
-            let times = times.reduce(|a, b| Span::new(a.since.min(b.since), a.until.max(b.until)));
-            copy(source, times.unwrap_or(Span::ALWAYS), end, &earlier, name)?;
+            let windows =
+                plan.reaches().iter().filter(|reach| reach.stream == *name).map(|reach| reach.window);
+            let read = |window: Window| window.reads(Span::through(instant_ms, instant_ms));
+            let fixed: Vec<_> = windows.clone().filter(|window| window.is_fixed()).map(read).collect();
+            let times =
+                windows.map(read).reduce(|a, b| Span::new(a.since.min(b.since), a.until.max(b.until)));
+            let wanted = |time, position| position < end || !fixed.iter().any(|times| times.contains(time));
+            copy(source, times.unwrap_or(Span::ALWAYS), wanted, &earlier, name)?;
         }
         Ok(std::iter::once(earlier.snapshot()).chain(now.snapshots().iter().cloned()).collect())
     }

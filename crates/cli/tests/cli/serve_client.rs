@@ -89,6 +89,19 @@ fn a_file_that_has_grown_gives_its_further_rows() {
             assert!(said.contains(&format!("Stored {stored} event")), "{place:?}, {values:?}: {said}");
         }
         assert_eq!(run(&["run", "-f", "csv", "-e", "SELECT sum(v) AS n FROM t"]).1, "n\n31\n");
+
+        let write = |name, rows: &str| fs::write(server.path(name), format!("time,v\n{rows}")).unwrap();
+        write("u.csv", "1700000000,1\n");
+        assert!(run(&["load", "u", "u.csv"]).0);
+        // It is renamed, loaded beside another, and then grows and is spelt another way.
+        fs::rename(server.path("u.csv"), server.path("v.csv")).unwrap();
+        write("w.csv", "1700000001,2\n");
+        assert!(run(&["load", "u", "w.csv", "v.csv"]).0);
+        write("v.csv", "1700000000,1\n1700000002,4");
+        assert!(run(&["load", "u", "local/../v.csv"]).0);
+        write("v.csv", "1700000000,1\n1700000002,42\n");
+        assert!(run(&["load", "u", "v.csv"]).2.contains("incomplete"));
+        assert_eq!(run(&["run", "-f", "csv", "-e", "SELECT sum(v) AS n FROM u"]).1, "n\n7\n");
     }
 }
 

@@ -86,9 +86,10 @@ impl<'a> Input<'a> {
     }
 }
 
-/// The `file:` IRI of a path, against which the relative IRIs in that file resolve.
+/// The `file:` IRI of a path, against which the relative IRIs in that file resolve. It is the same however
+/// the path is spelt.
 pub fn file_iri(path: &Path) -> Option<String> {
-    let url = Url::from_file_path(std::path::absolute(path).ok()?).ok()?;
+    let url = Url::from_file_path(path.canonicalize().or_else(|_| std::path::absolute(path)).ok()?).ok()?;
     // A URL's path may hold these characters, and an IRI's may not.
     let path = url.path().replace('[', "%5B").replace(']', "%5D").replace('|', "%7C").replace('^', "%5E");
     Some(format!("file://{}{path}", url.authority()))

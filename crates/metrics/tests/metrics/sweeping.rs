@@ -1,7 +1,7 @@
 //! Series without samples are forgotten, and no sample changes its labels.
 
 use bifrons_log::Log;
-use bifrons_metrics::{Dialect, SERIES_STREAM, Selection, Sweep, TextParser, Writer};
+use bifrons_metrics::{Dialect, SERIES_STREAM, Selection, Sweep, Table, TextParser, Writer};
 
 use crate::stored;
 
@@ -41,4 +41,17 @@ fn expired_series_are_forgotten_beside_a_writer() {
     drop((writer, log));
     let log = Log::open(&folder).unwrap();
     assert_eq!((stored(&[&log], &[]), series(&log)), (expected.map(String::from).into(), 6));
+}
+
+#[test]
+fn a_label_outlives_its_series() {
+    let log = Log::scratch();
+    let mut writer = Writer::new(&log, "m");
+    write(&mut writer, r#"up{canary="1"} 1 1; up{canary="2"} 1 1; up 1 100"#);
+    log.flush().unwrap();
+    log.expire([("m", 50)]).unwrap();
+    Sweep::prepare(&log).unwrap().unwrap().commit().unwrap();
+    assert_eq!(series(&log), 2);
+    assert!(Table::of(&log.snapshot()).unwrap().schema().field_with_name("canary").is_ok());
+    assert!(Sweep::prepare(&log).unwrap().is_none());
 }

@@ -64,7 +64,8 @@ pub(super) fn substring(batch: &Batch<'_>) -> Ids {
     let integer = |term: &Term| if let Number::Integer(value) = term.number()? { Some(value) } else { None };
     batch.distinct(|terms| {
         let (Text { content, language }, start) = (Text::of(terms[0], &batch.view)?, integer(&terms[1])?);
-        let end = terms.get(2).map_or(Some(i64::MAX), |length| start.checked_add(integer(length)?))?;
+        let end =
+            terms.get(2).map_or(Some(i64::MAX), |length| Some(start.saturating_add(integer(length)?)))?;
         let offset = |position: i64| {
             let skipped = usize::try_from(position.saturating_sub(1)).unwrap_or(0);
             content.char_indices().nth(skipped).map_or(content.len(), |(offset, _)| offset)

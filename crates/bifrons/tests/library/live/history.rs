@@ -23,6 +23,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         changes_to_constant_data_apply_to_later_instants,
         istream_and_dstream_report_what_constant_data_changes,
         a_restart_hides_no_change_of_constant_data,
+        a_late_row_enters_once_though_a_seam_follows,
     ]
 }
 
@@ -218,5 +219,19 @@ fn change_constant_data(mut rig: Rig, interrupt: fn(&mut Rig) -> Result<()>) -> 
     rig.expect("ISTREAM", &["3000#0 :a"]);
     rig.expect("DSTREAM", &["6000#0 :a"]);
     rig.expect("fixed", &["3000#0 50 7"]);
+    Ok(())
+}
+
+fn a_late_row_enters_once_though_a_seam_follows() -> Result<()> {
+    let rig = Rig::durable()?;
+    let query = "REGISTER ISTREAM :o AS SELECT ?v FROM NAMED WINDOW :w ON STREAM :in [RANGE 9000 STEP 1000]
+        FROM NAMED WINDOW :h ON LOG :in [START 0 END 100] { WINDOW :w { ?s :v ?v } WINDOW :h { ?s :is ?kind } }";
+    rig.send("in", batch(["0 :a :is 1"]))?;
+    rig.run("q", query, Start::default())?;
+    for event in ["500 :a :v 1", "1500 :b :v 0", "50 :c :is 1", "2500 :b :v 0", "3500 :b :v 0", "600 :a :v 2"]
+    {
+        rig.send("in", batch([event]))?;
+    }
+    assert_eq!(rig.latest("q")?.into_iter().sorted().collect_vec(), ["1000 1", "1000 2"]);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The row of totals that spreadsheets put below a table. As data, it would double each sum.
 //!
-//! A table with times refuses such a row, which has none. In any other it is the last row, has a label such as
-//! `Total`, and has a number that is the sum of those above it. A label alone is not enough: it may be a name.
+//! A table with times refuses such a row, which has none. In any other it is the last row, begins with a label
+//! such as `Total`, and has a number that is the sum of those above it. A label alone is not enough: it may be a name.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{cast, sum};
@@ -20,6 +20,7 @@ const TOLERANCE: f64 = 1e-3;
 pub(super) struct Totals {
     /// For each column, the sum of the batches that have been handed on.
     sums: Vec<f64>,
+    rows: usize,
     held: Option<RecordBatch>,
 }
 
@@ -34,10 +35,15 @@ impl Totals {
         let batch = self.held.take()?;
         let rows = batch.num_rows() - 1;
         let (above, last) = (batch.slice(0, rows), batch.slice(rows, 1));
-        let Some(label) = last.columns().iter().find_map(label) else { return Some((batch, None)) };
+        let Some(label) =
+            last.columns().iter().find(|column| column.logical_null_count() == 0).and_then(label)
+        else {
+            return Some((batch, None));
+        };
         self.add(&above);
+        let tolerance = if self.rows > 1 { TOLERANCE } else { 0.0 };
         let is_sum = |(column, &above): (&ArrayRef, &f64)| {
-            above != 0.0 && (total(column) - above).abs() <= TOLERANCE * above.abs()
+            above != 0.0 && (total(column) - above).abs() <= tolerance * above.abs()
         };
         let Some(index) = last.columns().iter().zip(&self.sums).position(is_sum) else {
             return Some((batch, None));
@@ -50,6 +56,7 @@ impl Totals {
     }
 
     fn add(&mut self, batch: &RecordBatch) {
+        self.rows += batch.num_rows();
         self.sums.resize(batch.num_columns(), 0.0);
         self.sums.iter_mut().zip(batch.columns()).for_each(|(sum, column)| *sum += total(column));
     }
@@ -66,5 +73,5 @@ fn label(column: &ArrayRef) -> Option<String> {
     let mut values = Values::new(column).ok()?;
     let Plain::Text(text) = values.plain(0, &mut Vec::new()) else { return None };
     let is_label = |word: &str| LABELS.iter().any(|label| label.eq_ignore_ascii_case(word));
-    text.split(|letter: char| !letter.is_alphabetic()).any(is_label).then(|| text.to_owned())
+    text.split(|letter: char| !letter.is_alphabetic() && letter != '_').any(is_label).then(|| text.to_owned())
 }

@@ -110,6 +110,13 @@ fn a_row_of_totals_is_no_data() {
     for last in ["Total,8,1.75\n", "Shell,10,3.4\n"] {
         assert_eq!(rows(format!("{stations}{last}"), Csv, "static").len(), 3);
     }
+    for file in [
+        "id,brand\n1,Shell\n2,BP\n3,Total\n",
+        "metric,decimals\nspeed,1\nflow,0\ntotal_count,1\n",
+        "film,year\nAlien,1979\nTotal Recall,1980\n",
+    ] {
+        assert_eq!(rows(file, Csv, "static").len(), file.lines().count() - 1);
+    }
     let many_chunks = format!("name,n\n{}Total,90000\n", format!("{},1\n", "x".repeat(100)).repeat(90_000));
     assert_refused(many_chunks, Csv, "static", "has the sum of n");
 }
