@@ -123,11 +123,16 @@ impl<F: FnOnce()> Read for Meanwhile<F> {
 }
 
 fn series_are_forgotten_unless_a_load_needs_them() -> Result<()> {
-    let (store, format) = (Store::scratch(), InputFormat::Prometheus);
+    let folder = tempfile::tempdir()?;
+    let (store, format) = (Store::open(&folder)?, InputFormat::Prometheus);
     let live = Live::start(store.clone(), Clock::manual(0))?;
     let tidy = || block_on(live.apply_retention()).unwrap();
     let source = |text: &'static str| Source::reader("text", text.as_bytes(), format);
-    store.load("old", vec![source("up{pod=\"a\"} 1 1000\n")], &LoadOptions::default())?;
+    store.load(
+        "old",
+        vec![source("up{pod=\"a\"} 1 1000\nup{pod=\"b\"} 1 1000\n")],
+        &LoadOptions::default(),
+    )?;
     let sources =
         vec![source("up{job=\"b\"} 2 1000\n"), Source::reader("pause", Meanwhile(Some(tidy)), format)];
     store.load("e", sources, &LoadOptions::default())?;
@@ -135,8 +140,9 @@ fn series_are_forgotten_unless_a_load_needs_them() -> Result<()> {
     assert_eq!(rows(&store, "SELECT job, count(pod) FROM e GROUP BY job")?, ["b 0"]);
     block_on(live.delete_stream("old"))?;
     tidy();
-    assert_eq!(rows(&store, "SELECT job FROM e")?, ["b"]);
-    assert!(rows(&store, "SELECT pod FROM e").is_err());
+    assert_eq!(rows(&store, "SELECT job FROM e WHERE pod IS NULL")?, ["b"]);
+    let snapshot = bifrons_log::Log::open_read_only(&folder)?.snapshot();
+    assert_eq!(snapshot.stream(bifrons_metrics::SERIES_STREAM).map(|series| series.events()), Some(2));
     Ok(())
 }
 

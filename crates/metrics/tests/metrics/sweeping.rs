@@ -47,8 +47,9 @@ fn expired_series_are_forgotten_beside_a_writer() {
 fn a_label_outlives_its_series() {
     let log = Log::scratch();
     let mut writer = Writer::new(&log, "m");
-    write(&mut writer, r#"up{canary="1"} 1 1; up{canary="2"} 1 1; up 1 100"#);
+    write(&mut writer, r#"up{canary="1"} 1 1; up{canary="2"} 1 1"#);
     log.flush().unwrap();
+    write(&mut writer, "up 1 100");
     log.expire([("m", 50)]).unwrap();
     Sweep::prepare(&log).unwrap().unwrap().commit().unwrap();
     assert_eq!(series(&log), 2);

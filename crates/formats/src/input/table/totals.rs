@@ -35,9 +35,8 @@ impl Totals {
         let batch = self.held.take()?;
         let rows = batch.num_rows() - 1;
         let (above, last) = (batch.slice(0, rows), batch.slice(rows, 1));
-        let Some(label) =
-            last.columns().iter().find(|column| column.logical_null_count() == 0).and_then(label)
-        else {
+        let is_filled = |cell: &&ArrayRef| cell.logical_null_count() == 0 && !cell.data_type().is_temporal();
+        let Some(label) = last.columns().iter().find(is_filled).and_then(label) else {
             return Some((batch, None));
         };
         self.add(&above);
