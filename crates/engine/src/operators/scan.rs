@@ -44,7 +44,9 @@ impl Operator for ScanOperator {
         } else {
             (&RECENT, RECENT_ROWS_MAX)
         };
-        let cache = (parts.iter().map(Part::rows).sum::<usize>() <= rows_max).then_some(cache);
+        // The next run's edges are elsewhere, and fresh memory for a cache costs more than decoding.
+        let is_edge = self.scan.window.is_fixed() && run.scope.only.is_some();
+        let cache = (!is_edge && parts.iter().map(Part::rows).sum::<usize>() <= rows_max).then_some(cache);
         let share = parts[run.share(parts.len(), partition)].to_vec();
         let snapshot = run.scope.streams.snapshot_of(&self.scan.stream).cloned();
         let reader = move |part| PartReader::new(part, cache).within(snapshot.clone());
