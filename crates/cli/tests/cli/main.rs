@@ -38,15 +38,17 @@ mod sinks;
 mod sinks_alertmanager;
 mod sinks_sidekiq;
 mod sql;
+mod support;
 mod tcp;
 mod usual;
 
 use std::env;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, ensure};
-use libtest_mimic::{Arguments, Trial};
+use anyhow::Result;
+use libtest_mimic::Arguments;
+
+use crate::support::{project, stdout, suite, trial, trial_needing};
 
 const BIFRONS: &str = env!("CARGO_BIN_EXE_bifrons");
 
@@ -88,36 +90,4 @@ fn main() -> Result<ExitCode> {
     trials.extend(tcp::trials());
     trials.extend(usual::trials());
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
-}
-
-fn trial(name: impl Into<String>, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
-    Trial::test(name, || test().map_err(|error| format!("{error:#}").into()))
-}
-
-/// A test that needs something from outside the project. Without that it is ignored, or in CI it fails.
-fn trial_needing<T: Send + 'static>(
-    name: impl Into<String>,
-    needed: Result<T>,
-    test: impl FnOnce(T) -> Result<()> + Send + 'static,
-) -> Trial {
-    let ignored = needed.is_err() && env::var_os("CI").is_none();
-    trial(name, || test(needed?)).with_ignored_flag(ignored)
-}
-
-/// A file or folder, relative to the folder of the suites.
-fn suite(path: &str) -> Result<PathBuf> {
-    let found =
-        env::var_os("BIFRONS_SUITES").and_then(|suites| Path::new(&suites).join(path).canonicalize().ok());
-    found.ok_or_else(|| anyhow!("set BIFRONS_SUITES so that it leads to {path}"))
-}
-
-fn project() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-/// The standard output of a command that must succeed.
-fn stdout(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
 }

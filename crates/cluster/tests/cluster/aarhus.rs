@@ -1,7 +1,7 @@
 //! The main job on two months of real traffic readings, from the command line.
 
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -10,17 +10,10 @@ use libtest_mimic::Trial;
 use serde_json::Value;
 
 use crate::rig::{Process, Rig};
-use crate::{bifrons, project, stdout, trial_needing};
+use crate::{bifrons, project, stdout, suite, trial_needing};
 
 pub fn trials() -> Vec<Trial> {
-    let needed = || {
-        let make =
-            std::env::var_os("BIFRONS_SUITES").map(|suites| Path::new(&suites).join("../aarhus/make.py"));
-        Ok((
-            bifrons()?,
-            make.filter(|it| it.exists()).context("set BIFRONS_SUITES so that it leads to ../aarhus")?,
-        ))
-    };
+    let needed = || Ok((bifrons()?, suite("../aarhus/make.py")?));
     vec![
         trial_needing("aarhus::in_janus_ql", needed(), |needed| {
             main_job(needed, "slowdown.rq", "traffic.nq")
