@@ -150,7 +150,7 @@ impl Store {
         // twice, unless the stream is new and they all begin differently.
         let is_new = snapshot.stream(stream).is_none_or(|stream| stream.next_position() == 0);
         let mut starts = sources.iter().map(|source| source.hash(input::hash_of_start).ok().flatten());
-        let may_repeat = several && !(is_new && starts.all_unique()) && !matches!(self.keep, Keep::Columns);
+        let may_repeat = several && !matches!(self.keep, Keep::Columns) && !(is_new && starts.all_unique());
         for source in sources {
             let hash = if may_repeat { source.hash(input::hash)? } else { None };
             if let Some(hash) =

@@ -55,6 +55,12 @@ impl Span {
         Self::new(shift(self.since), shift(self.until))
     }
 
+    /// From the earlier beginning to the later end.
+    #[must_use]
+    pub fn hull(self, other: Self) -> Self {
+        Self::new(self.since.min(other.since), self.until.max(other.until))
+    }
+
     /// The time that lies inside both.
     #[must_use]
     pub fn intersect(self, other: Self) -> Self {

@@ -46,9 +46,7 @@ pub(crate) fn extent(drivers: &[(String, Sliding)], streams: &Streams) -> Result
     for (stream, window) in drivers {
         if let Some((first, last)) = held_times(streams, stream, *window)? {
             let own = Span::new(window.holds(first).since, window.holds(last).until);
-            extent = Some(
-                extent.map_or(own, |other| Span::new(own.since.min(other.since), own.until.max(other.until))),
-            );
+            extent = Some(extent.map_or(own, |other| own.hull(other)));
         }
     }
     Ok(extent)

@@ -58,7 +58,7 @@ impl Pages {
                 for segments in segments.chunks(PAGE_SEGMENTS).filter(|own| own.len() >= PAGE_SEGMENTS_MIN) {
                     let summaries: Vec<_> = segments.iter().map(|segment| segment.summary.clone()).collect();
                     let text = serde_json::to_vec(&summaries).map_err(Error::internal)?;
-                    let extent = Extent { offset: 0, bytes: text.len(), checksum: crc32fast::hash(&text) };
+                    let extent = Extent::of(&text, 0, text.len());
                     renewed.add(store.create(text.into(), extent)?, &summaries);
                 }
             }

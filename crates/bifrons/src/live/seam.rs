@@ -92,8 +92,7 @@ impl Constants {
                 plan.reaches().iter().filter(|reach| reach.stream == *name).map(|reach| reach.window);
             let read = |window: Window| window.reads(Span::through(instant_ms, instant_ms));
             let fixed: Vec<_> = windows.clone().filter(|window| window.is_fixed()).map(read).collect();
-            let times =
-                windows.map(read).reduce(|a, b| Span::new(a.since.min(b.since), a.until.max(b.until)));
+            let times = windows.map(read).reduce(Span::hull);
             let wanted = |time, position| position < end || !fixed.iter().any(|times| times.contains(time));
             copy(source, times.unwrap_or(Span::ALWAYS), wanted, &earlier, name)?;
         }
@@ -154,13 +153,14 @@ impl Seam {
     /// Adds its rows to `rows`.
     pub async fn rows(&self, query: &Prepared, streams: &Streams, mut rows: Rows) -> Result<Rows> {
         let whole = query.with(query.front.whole());
-        let at = async |instant_ms, streams| {
-            let plan = whole.compile(streams)?.plan;
+        let at = async |instant_ms, plan, streams| {
             let rows = historical::evaluate(&whole, plan, streams, Instants::at(instant_ms)).await?;
             Result::<_>::Ok(rows.ok_or_else(too_large)?.take()?.1)
         };
-        let earlier = self.before.streams(&whole.compile(streams)?.plan, self.before_ms, streams)?;
-        let (old, new) = (at(self.before_ms, &earlier).await?, at(self.instant_ms, streams).await?);
+        let plan = whole.compile(streams)?.plan;
+        let earlier = self.before.streams(&plan, self.before_ms, streams)?;
+        let old = at(self.before_ms, whole.compile(&earlier)?.plan, &earlier).await?;
+        let new = at(self.instant_ms, plan, streams).await?;
         let (shown, other) =
             if query.front.change() == Some(Change::Entered) { (&new, &old) } else { (&old, &new) };
         let converter = RowConverter::new(

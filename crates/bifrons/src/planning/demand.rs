@@ -158,7 +158,7 @@ impl Demand {
             scan.origin_ms = scan.origin_ms.filter(|_| phase(scan.origin_ms) == phase(before.origin_ms));
         }
         let hull = |one: Span, other: Span| match (one.is_empty(), other.is_empty()) {
-            (false, false) => Span::new(one.since.min(other.since), one.until.max(other.until)),
+            (false, false) => one.hull(other),
             (is_empty, _) => {
                 if is_empty {
                     other

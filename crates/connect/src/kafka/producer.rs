@@ -67,11 +67,11 @@ impl Producer {
     }
 
     /// Queues a record. One without a value is a tombstone.
-    pub fn queue(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[(&'static str, &[u8])]) {
-        self.queue_for(|_| true, key, value, headers);
+    pub fn queue(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.queue_for(|_| true, key, value, &[]);
     }
 
-    /// The same for only those topics whose place among all is `wanted`.
+    /// The same with headers, for only those topics whose place among all is `wanted`.
     pub fn queue_for(
         &mut self,
         wanted: impl FnMut(&usize) -> bool,

@@ -46,7 +46,7 @@ impl Audience for Publisher {
 
 impl Audience for Producer {
     fn push(&mut self, events: Vec<Event>, _: &'static str) {
-        events.iter().for_each(|event| self.queue(event.key.as_deref(), Some(&event.text), &[]));
+        events.iter().for_each(|event| self.queue(event.key.as_deref(), Some(&event.text)));
     }
 }
 

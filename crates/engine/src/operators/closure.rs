@@ -119,7 +119,7 @@ fn cover(covered: &mut Vec<Span>, span: Span, mut new: impl FnMut(Span)) {
             new(Span::new(rest.since, other.since));
         }
         rest.since = rest.since.max(other.until);
-        merged = Span::new(merged.since.min(other.since), merged.until.max(other.until));
+        merged = merged.hull(*other);
     }
     if !rest.is_empty() {
         new(rest);

@@ -71,7 +71,7 @@ impl Presence {
             if open.is_empty() {
                 *open = span;
             } else if span.since <= open.until && open.since <= span.until {
-                *open = Span::new(open.since.min(span.since), open.until.max(span.until));
+                *open = open.hull(span);
             } else {
                 self.closed.push((number, std::mem::replace(open, span)));
             }

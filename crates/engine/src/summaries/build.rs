@@ -143,7 +143,7 @@ impl Target {
             (built.map(|task| task.map_err(|error| Error::ExecutionJoin(Box::new(error)))?), 0);
         while let Some((times, panes)) = built.try_next().await? {
             done += 1;
-            covered = Span::new(covered.since.min(times.since), covered.until.max(times.until));
+            covered = covered.hull(times);
             let panes = panes.into_iter().map(|(start, place)| ((0, start), (place, position))).collect();
             // Until the last repair is in, readers must go on seeing the late events as new.
             let mut commit =

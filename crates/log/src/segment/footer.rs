@@ -26,7 +26,7 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
-    pub(super) fn of(file: &[u8], start: usize, end: usize) -> Self {
+    pub fn of(file: &[u8], start: usize, end: usize) -> Self {
         Self { offset: start as u64, bytes: end - start, checksum: crc32fast::hash(&file[start..end]) }
     }
 

@@ -26,7 +26,7 @@ use self::partition::Partition;
 use crate::config::Config;
 use crate::error::StartError;
 use crate::guard::Guard;
-use crate::limits::Limits;
+use crate::limits::memory_limit_bytes;
 use crate::listen;
 
 /// A member that has its port, and is joining its group.
@@ -77,7 +77,7 @@ impl Member {
             location: settings.data.clone(),
             bucket: BucketOptions { take_over: true, is_reproducible: true, ..settings.bucket() },
             planning,
-            memory: Store::scratch().with_memory_limit(Limits::new(settings).memory_bytes),
+            memory: Store::scratch().with_memory_limit(memory_limit_bytes(settings.memory_limit)),
             pipeline,
             connections,
             keyed,
